@@ -158,6 +158,21 @@ func TestRefusedProbesEndWithMaxWait(t *testing.T) {
 	}
 }
 
+func TestRefusedProbesEndWithMaxWaitEvenIfTheNextIsAlwaysDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, _ := breaking(t, fail(errRefused), "initial_delay 3s", "backoff_strategy constant")
+		slowLookUp := func(*http.Request, *http.Response) []string {
+			time.Sleep(time.Second)
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		g := sendVia(tr, request(ctx, "POST", "http://"+host, nil), transport.Route{Upstream: host, Alternatives: slowLookUp})
+		assert.Equal(t, policy.BreakerOpen, g.Reason)
+		assert.Less(t, g.took, 30*time.Second)
+	})
+}
+
 func TestWithNoWaitTheBreakerRefusesAtOnceAndStillProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tr := opened(t, transport.Config{Base: until(ms, unavailable, ok)}, transport.None)

@@ -230,3 +230,25 @@ func TestALimitMustLimitSomething(t *testing.T) {
 	_, err := transport.New(transport.Config{Limits: []*transport.Limit{nil}})
 	assert.Error(t, err)
 }
+
+func TestTransportsThatListTwoLimitsInOppositeOrdersDoNotDeadlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		both := limits(t, oneAtOnce, oneAtOnce)
+		forward := build(t, transport.Config{Base: after(time.Second, ok), Limits: both})
+		backward := build(t, transport.Config{Base: after(time.Second, ok), Limits: []*transport.Limit{both[1], both[0]}})
+		for _, g := range spaced(3, ms, func(i int) got { return call(t, []*transport.Transport{forward, backward}[i%2], "GET") }) {
+			assert.Equal(t, 200, g.status)
+		}
+	})
+}
+
+func TestARequestHoldsNoSlotWhileItWaitsForASlowRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		both := limits(t, oneAtOnce, transport.LimitConfig{Rate: 1, Period: 10 * time.Second})
+		slow := build(t, transport.Config{Base: after(ms, ok), Limits: both})
+		neighbour := build(t, transport.Config{Base: after(ms, ok), Limits: both[:1]})
+		all := spaced(3, time.Second, func(i int) got { return call(t, []*transport.Transport{slow, neighbour}[i/2], "GET") })
+		assert.Greater(t, all[1].took, 9*time.Second)
+		assert.Equal(t, ms, all[2].took)
+	})
+}

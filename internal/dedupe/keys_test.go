@@ -99,6 +99,29 @@ func TestAClaimThatSeemedToFailIsFreed(t *testing.T) {
 	})
 }
 
+func TestASweepSparesAKeyThatHasChangedSinceItLooked(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		var orphans atomic.Int32
+		k := open(t, at, &orphans)
+		sweepLate := func(run *Run) {
+			for _, instance := range []string{k.store.Instance(), "a dead one"} {
+				require.NoError(t, k.settleStray(claimed{payment.ID, payment.Name, run.token, instance}))
+			}
+		}
+		released := claim(t, k, payment).Run
+		released.Release()
+		second := claim(t, k, payment).Run
+		sweepLate(released)
+		found, _, err := k.look(payment)
+		assert.Equal(t, Running, found.State, err)
+
+		second.Answer(&store.Response{Status: 201})
+		sweepLate(second)
+		assert.Equal(t, Answered, claim(t, k, payment).State)
+		assert.Zero(t, orphans.Load())
+	})
+}
+
 func TestAKeyExpiresButNotWhileItRuns(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		k, brief := open(t, at, nil), payment

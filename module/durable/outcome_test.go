@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -110,6 +113,27 @@ func TestTheFirstAnswerStreamsAndOutlivesItsClient(t *testing.T) {
 	close(open)
 	replay := p.post("/", "10", key)
 	assert.Equal(t, []any{400_006, "7", 1}, []any{len(replay.Body), replay.Trailer.Get("Sum"), len(u.Hits("/"))})
+}
+
+func TestTheEndOfAnAnswerWaitsForTheStore(t *testing.T) {
+	t.Parallel()
+	at, open := store.Location{Path: filepath.Join(t.TempDir(), "store.db")}, make(gate)
+	u := caddytest.StartUpstream(t, open.then(ok))
+	p := start(t, storeAt(at, ""), dedupeTo(u.Addr+" {; flush_interval -1; }", ""))
+	other, err := store.Open(at, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	defer other.Close()
+	paid := make(chan caddytest.Reply)
+	go func() { paid <- p.post("/", "10", key) }()
+	awaitHits(t, u, "/", 1)
+
+	require.NoError(t, other.Write(func(*store.Tx) error { // Caddy cannot write meanwhile.
+		began := time.Now()
+		close(open)
+		assert.Equal(t, "200 ok", outcome(<-paid))
+		assert.GreaterOrEqual(t, time.Since(began), time.Second, "a crash could have lost an answer that the client had")
+		return nil
+	}))
 }
 
 func TestTheKeyMakesRetriesSafeOnlyIfTheUpstreamDedupes(t *testing.T) {

@@ -75,6 +75,13 @@ func TestABodyPastTheLimitGetsTheFirstAnswer(t *testing.T) {
 	assert.Equal(t, "limited", caddytest.Send(t, caddytest.HTTP1, "POST", c.URL, chunked(document(2000))).Body)
 }
 
+func TestABodyTooLargeForTheNextTargetsJSONSetGetsTheAnswerAtHand(t *testing.T) {
+	t.Parallel()
+	c := start(t, fallback("replay {; max_size 1KiB; }", "respond unread 429", "json_set model small; respond b"))
+	assert.Equal(t, "b", post(t, c, "/", document(500)).Body)
+	assert.Equal(t, "unread", post(t, c, "/", document(2000)).Body)
+}
+
 func TestJSONSetChangesTheBodyForOneTarget(t *testing.T) {
 	t.Parallel()
 	seen := make(chan string, 1)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
@@ -49,6 +50,30 @@ func TestWaitersGoByArrivalAndThoseThatLeaveTakeNothing(t *testing.T) {
 		group.Wait()
 		assert.Equal(t, []int{0, 1, 3, 4}, order)
 	})
+}
+
+// changing is a rule that admits every request, and whose state the test sets.
+type changing struct {
+	quota.Quota
+	state    load.State
+	returned int
+}
+
+func (c *changing) Advance(time.Time, int) (load.State, time.Time) { return c.state, time.Time{} }
+func (c *changing) Return(time.Time, gate.Ticket)                  { c.returned++ }
+
+func TestATicketFromBeforeAChangeOfStateGoesBackOnlyToARuleThatCounts(t *testing.T) {
+	for counts, want := range map[bool]int{false: 1, true: 2} {
+		rule := &changing{state: load.Open}
+		g := gate.New(new(gate.Hall), load.Subject{}, rule, counts)
+		require.False(t, g.Idle())
+		stale, _ := g.Try(gate.Request{})
+		rule.state = load.Recovering
+		fresh, _ := g.Try(gate.Request{})
+		g.Return(stale)
+		g.Return(fresh)
+		assert.Equal(t, want, rule.returned)
+	}
 }
 
 func TestAWaitEndsAtItsDeadline(t *testing.T) {
