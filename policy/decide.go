@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/progress"
+	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 )
 
 // Sequence is the attempts of one request. It remembers the policy that the first failure chose,
@@ -21,7 +21,7 @@ func (s *Set) Begin() Sequence { return Sequence{set: s} }
 
 // Restore is for this module's own handlers, which store a request between its attempts.
 // If the chosen policy is no longer in the set, the next failure chooses again.
-func (s *Set) Restore(p progress.Progress) Sequence {
+func (s *Set) Restore(p moduleonly.Progress) Sequence {
 	q := s.Begin()
 	if i := slices.IndexFunc(s.retries, func(m *matcher) bool { return m.name == p.Policy }); i >= 0 {
 		q.chosen = s.retries[i]

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
@@ -47,6 +47,6 @@ func outcomeUnknown() ending {
 }
 
 func ownAnswer(reason policy.Reason, status int, message string, retryAfter time.Duration) ending {
-	answer := refusal.Refusal{Status: status, Type: string(reason), Message: message, RetryAfter: retryAfter}
+	answer := outcome.Refusal{Status: status, Type: string(reason), Message: message, RetryAfter: retryAfter}
 	return ending{attempt: &attempt.Attempt{Response: answer.Response()}, decision: policy.Decision{Reason: reason, Hint: retryAfter}}
 }

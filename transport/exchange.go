@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
 	"github.com/caddy-retry/caddy-retry/transport/internal/resume"
@@ -15,10 +15,9 @@ import (
 
 // exchange is one request, from its first attempt until it commits. One goroutine at a time uses it.
 type exchange struct {
-	config  *Config
-	req     *http.Request
-	route   Route
-	passage *passage.Passage
+	config *Config
+	req    *http.Request
+	route  Route
 
 	sender  attempt.Sender
 	judge   judge
@@ -64,7 +63,8 @@ func (x *exchange) releaseAfterPanic(end ending, a *attempt.Attempt) {
 		}
 		x.sender.Upload.Release()
 		x.account.Close(x.route.Upstream, false)
-		x.passage.Leave(passage.Report{Kind: policy.KindOther, Processed: true})
+		x.judge.tracker.Record(outcome.Evidence{})
+		x.judge.tracker.Detach()
 	}
 }
 
@@ -87,8 +87,8 @@ func (x *exchange) acquire() (upstream.Permit, *ending) {
 // await ends early if the request could go at once somewhere else.
 func (x *exchange) await() (upstream.Permit, *ending) {
 	began := time.Now()
-	s := scout{req: x.req, route: &x.route, account: &x.account, visits: x.visits, terms: x.passage.Terms(), mayMove: x.moves < maxMoves}
-	permit, refusal := s.acquire(&x.judge, x.readAhead)
+	s := scout{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
+	permit, refusal := s.acquire(x.readAhead)
 	x.outcome.Waited += time.Since(began)
 	switch stopped := x.interruption(); {
 	case stopped != nil:
@@ -129,7 +129,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 	if !onlyTimeIsLeft(d) || a.Overdue {
 		return nil, d
 	}
-	if d.Reason = x.route.forbidsRetry(x.passage.Terms()); d.Reason != "" {
+	if d.Reason = x.route.forbidsRetry(x.judge.tracker.Terms()); d.Reason != "" {
 		return nil, d
 	}
 	now, latest := time.Now(), x.judge.latestStart(x.req)
@@ -140,7 +140,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 		backoff := d.WithHint(max(0, v.notBefore.Sub(now))).Wait.Nominal
 		options = append(options, option{visit: v, forecast: x.account.Forecast(x.route.placeAt(address), backoff, latest)})
 	}
-	ranked, stop := choose(d, options, now, x.judge.impatient(x.passage.Terms(), a, d))
+	ranked, stop := choose(d, options, now, x.judge.impatient(a, d))
 	for i, best := range ranked {
 		if !x.account.Reserve(best.upstream, best.forecast, best.decision.Wait.Nominal) {
 			continue
@@ -205,9 +205,8 @@ func (x *exchange) finish(end ending) Result {
 	if end.handBack {
 		return Result{Handoff: newHandoff(x, end.choices)}
 	}
-	summary := x.judge.summary(end)
-	x.passage.Leave(summary)
-	x.outcome.Refused, x.outcome.Hint = summary.Refusal, summary.Hint
+	told := x.judge.leave(end)
+	x.outcome.Refused, x.outcome.Hint = told.HeldBack, told.Hint
 	if x.judge.echo && end.attempt.Kind == policy.KindStatus && end.decision.Reason != policy.Canceled {
 		end.attempt.Drop()
 		end = outcomeUnknown()
@@ -252,7 +251,6 @@ func (x *exchange) handOn(a *attempt.Attempt) *http.Response {
 // Fetch gets the rest of a download. The client has part of one upstream's response, so it stays there.
 func (x *exchange) Fetch(b resume.Break) bool {
 	x.req, x.route, x.hedging = b.Request, x.route.pinned(), nil
-	x.passage = x.passage.Detached()
 	x.judge.restart(b.Progressed)
 	x.account.Reopen(x.route.Upstream, x.judge.progress.Start, b.Progressed)
 

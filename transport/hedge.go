@@ -76,7 +76,7 @@ func (h *hedging) Wins(a *attempt.Attempt) bool {
 	if d.Reason == policy.Success || final && a.Response != nil && attempt.IsReadOnly(h.req.Method) {
 		return true
 	}
-	h.judge.note(a, d)
+	h.judge.record(a, d)
 	h.account.Report(&a.Permit, resultOf(a, d))
 	h.outcome.Failure, h.loser = failureOf(a, h.address), d
 	return false

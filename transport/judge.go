@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
-	"github.com/caddy-retry/caddy-retry/internal/progress"
+	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
@@ -13,27 +13,20 @@ import (
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
 
-// judge applies the policies and the clocks to the attempts of one request, and remembers what they may have done.
+// judge applies the policies and the clocks to the attempts of one request, and records what they showed.
 type judge struct {
-	config     *Config
-	upload     *attempt.Upload
-	quota      lookahead.Quota
-	hold       int64 // the size up to which a response is read whole
-	keyIgnored bool
+	config  *Config
+	upload  *attempt.Upload
+	quota   lookahead.Quota
+	hold    int64 // the size up to which a response is read whole
+	tracker outcome.Tracker
 
-	progress progress.Progress
+	progress moduleonly.Progress
 	deadline time.Time // from TotalTimeout, or zero
 
-	processed, processedEarlier bool // as in a passage.Report
-	doubt                       bool // an attempt ended without saying what became of it
-	echo                        bool // the latest response may refuse only because that attempt went through
-	exposed                     bool // an attempt may have been carried out, and was no stream that failed before content
-
-	statuses passage.Statuses // of the attempts behind processed
-
-	// These are of the latest attempt.
-	hint                  time.Duration
-	vouched, streamFailed bool
+	doubt bool          // an attempt may have gone through, with no answer to say so
+	echo  bool          // the latest response may refuse only because that attempt went through
+	hint  time.Duration // of the latest attempt
 }
 
 func (j *judge) start(now time.Time) {
@@ -61,7 +54,7 @@ func (j *judge) decide(req *http.Request, address string, a *attempt.Attempt) po
 	if final && j.hold > 0 && j.upload.Arrived() && !a.Hold(req.Context(), j.hold, j.quota) {
 		d = j.ask(req, address, a, &j.progress)
 	}
-	j.note(a, d)
+	j.record(a, d)
 	return d
 }
 
@@ -75,12 +68,12 @@ func (j *judge) decideStream(req *http.Request, address string, a *attempt.Attem
 	default:
 		d = j.put(f, a, &j.progress)
 	}
-	j.note(a, d)
+	j.record(a, d)
 	return d
 }
 
 // ask puts a to the policies, and keeps their choice in p.
-func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *progress.Progress) policy.Decision {
+func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *moduleonly.Progress) policy.Decision {
 	switch {
 	case a.Response != nil && !j.config.Policies.MayFail(a.Response.StatusCode):
 		return policy.Decision{Reason: policy.Success}
@@ -90,15 +83,15 @@ func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *pr
 	return j.put(j.failure(req, address, a, p), a, p)
 }
 
-func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p *progress.Progress) *policy.Failure {
+func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p *moduleonly.Progress) *policy.Failure {
 	return &policy.Failure{
 		Request: req, Upstream: address, Attempt: p.Attempts, Start: p.Start, Now: time.Now(), Deadline: j.hardDeadline(req),
 		Kind: a.Kind, Response: a.Response, Err: a.Err, BeforeContent: a.BeforeContent,
-		Unprocessed: a.Delivery != wire.MaybeProcessed, KeyIgnored: j.keyIgnored, AfterDoubt: j.doubt,
+		Unprocessed: a.Delivery != wire.MaybeProcessed, KeyIgnored: j.tracker.Terms().KeyIgnored, AfterDoubt: j.doubt,
 	}
 }
 
-func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *progress.Progress) policy.Decision {
+func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *moduleonly.Progress) policy.Decision {
 	req, sequence := f.Request, j.config.Policies.Restore(*p)
 	for {
 		f.Now, f.Canceled, f.BodyLost = time.Now(), req.Context().Err() != nil || j.upload.Err() != nil, j.upload.Lost()
@@ -110,53 +103,38 @@ func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *progress.Progress)
 	}
 }
 
-func (j *judge) note(a *attempt.Attempt, d policy.Decision) {
-	j.processedEarlier, j.echo = j.processed, d.Echo
-	j.hint, j.vouched = d.Hint, d.Vouched
-	j.streamFailed = a.BeforeContent && d.Reason != policy.Success && d.Reason != policy.RuleError
-	j.exposed = j.exposed || processed(a, d) && !j.streamFailed
-	if processed(a, d) {
-		j.processed, j.statuses = true, j.statuses.Add(a.Status(), !j.processed)
-	}
-	j.doubt = j.doubt || leavesDoubt(a) && !d.Refused
-}
-
-// processed reports whether an attempt may have been carried out.
-func processed(a *attempt.Attempt, d policy.Decision) bool {
-	return a.Delivery == wire.MaybeProcessed && !d.Refused
-}
-
-// leavesDoubt reports an attempt that may have gone through with nobody to say so. A 503 or 529 turns a request away.
-func leavesDoubt(a *attempt.Attempt) bool {
-	const overloaded = 529
-	status := a.Status()
-	return a.Delivery == wire.MaybeProcessed &&
-		(status == 0 || status >= http.StatusInternalServerError && status != http.StatusServiceUnavailable && status != overloaded)
+// record tells the handlers around the transport what a showed.
+func (j *judge) record(a *attempt.Attempt, d policy.Decision) {
+	seen := outcome.Evidence{Delivery: a.Delivery, Status: a.Status(), Meaning: outcome.MeaningOf(d, a.Status(), a.BeforeContent)}
+	j.tracker.Record(seen)
+	j.doubt, j.echo, j.hint = j.doubt || seen.LeavesDoubt(), d.Echo, d.Hint
 }
 
 // idempotent reports whether req is safe to repeat after any failure.
 func (j *judge) idempotent(req *http.Request) bool {
-	if j.keyIgnored {
+	if j.tracker.Terms().KeyIgnored {
 		req = &http.Request{Method: req.Method}
 	}
 	return j.config.Policies.Idempotent(req)
 }
 
 func (j *judge) refuse(req *http.Request, r upstream.Refusal) *ending {
-	return refused(r, !j.processed || j.idempotent(req))
+	return refused(r, j.tracker.Report(0).Level <= outcome.Refused || j.idempotent(req))
 }
 
 // impatient reports that a handler around the transport has a better place for the request than a wait
 // after a, and is able to take it there.
-func (j *judge) impatient(terms passage.Terms, a *attempt.Attempt, d policy.Decision) bool {
-	if terms.TakesOver == nil {
-		return hasElsewhere(terms)
+func (j *judge) impatient(a *attempt.Attempt, d policy.Decision) bool {
+	if takesOver := j.tracker.Terms().TakesOver; takesOver != nil {
+		return (d.Hint > 0 || j.hasElsewhere()) && takesOver(a.Kind)
 	}
-	d.Reason = policy.RetryAfterTooLong
-	return (d.Hint > 0 || hasElsewhere(terms)) && terms.TakesOver(j.summary(ending{attempt: a, decision: d}), a.Status())
+	return j.hasElsewhere()
 }
 
-func hasElsewhere(terms passage.Terms) bool { return terms.Elsewhere != nil && terms.Elsewhere() }
+func (j *judge) hasElsewhere() bool {
+	elsewhere := j.tracker.Terms().Elsewhere
+	return elsewhere != nil && elsewhere()
+}
 
 // commit ends a request with a. If that reached nobody and the breaker will not hold the request, a refusal says more than the error.
 func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision) ending {
@@ -167,17 +145,16 @@ func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision)
 	return ending{attempt: a, decision: d}
 }
 
-func (j *judge) summary(end ending) passage.Report {
+// leave tells the handlers around the transport how the request has ended, and returns that.
+func (j *judge) leave(end ending) outcome.Ending {
 	a := end.attempt
-	r := passage.Report{
-		Reason: end.decision.Reason, Kind: a.Kind, Refusal: a.Kind == "" && a.Response != nil, Hint: end.decision.Hint,
-		Processed: j.processed, ProcessedEarlier: j.processedEarlier || a.Kind == "" && j.processed, Statuses: j.statuses,
-		StreamFailed: a.Kind != "" && j.streamFailed, BeforeContent: j.processed && !j.exposed,
-	}
+	e := outcome.Ending{Kind: a.Kind, HeldBack: a.Kind == "" && a.Response != nil, Reason: end.decision.Reason, Hint: end.decision.Hint}
 	if a.Kind == policy.KindStatus {
-		r.Hint, r.Vouched = j.hint, j.vouched
+		e.Hint = j.hint
 	}
-	return r
+	j.tracker.End(e)
+	j.tracker.Detach()
+	return e
 }
 
 // hardDeadline is when attempts and waits end, or zero.

@@ -1,13 +1,14 @@
 package transport_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -49,40 +50,53 @@ func TestOurOwnRetryNeverTurnsUnknownIntoRefused(t *testing.T) {
 	}
 }
 
-func TestAHandlerSetsTermsAndLearnsWhatMayHaveBeenProcessed(t *testing.T) {
-	elsewhere := passage.Terms{Elsewhere: func() bool { return true }}
+func TestAHandlerSetsTermsAndLearnsWhatMayHaveRun(t *testing.T) {
 	for name, c := range map[string]struct {
-		terms   passage.Terms
+		terms   outcome.Terms
 		answers []answer
-		want    passage.Report
+		level   outcome.Level
+		ending  outcome.Ending
 	}{
-		"a success":     {answers: []answer{fail(errRefused), ok}, want: passage.Report{Reason: policy.Success, Kind: policy.KindStatus, Processed: true}},
-		"never reached": {answers: []answer{fail(errRefused)}, want: passage.Report{Reason: policy.AttemptsExhausted, Kind: policy.KindRefused}},
+		"a success": {
+			answers: []answer{fail(errRefused), ok}, level: outcome.MayHaveRun, ending: outcome.Ending{Reason: policy.Success, Kind: policy.KindStatus},
+		},
+		"never reached": {
+			answers: []answer{fail(errRefused)}, level: outcome.NotSent, ending: outcome.Ending{Reason: policy.AttemptsExhausted, Kind: policy.KindRefused},
+		},
 		"a 429 after a reset": {
-			answers: []answer{fail(errReset), reply(429, "")},
-			want:    passage.Report{Reason: policy.AttemptsExhausted, Kind: policy.KindStatus, Processed: true, ProcessedEarlier: true},
+			answers: []answer{fail(errReset), reply(429, "")}, level: outcome.MayHaveRun,
+			ending: outcome.Ending{Reason: policy.AttemptsExhausted, Kind: policy.KindStatus},
 		},
 		"one attempt": {
-			passage.Terms{OneAttempt: true}, []answer{fail(errRefused), ok}, passage.Report{Reason: policy.AttemptsExhausted, Kind: policy.KindRefused},
+			outcome.Terms{OneAttempt: true}, []answer{fail(errRefused), ok}, outcome.NotSent,
+			outcome.Ending{Reason: policy.AttemptsExhausted, Kind: policy.KindRefused},
 		},
 		"a key that is ignored": {
-			passage.Terms{KeyIgnored: true}, []answer{fail(errReset), ok}, passage.Report{Reason: policy.NotIdempotent, Kind: policy.KindReset, Processed: true},
+			outcome.Terms{KeyIgnored: true}, []answer{fail(errReset), ok}, outcome.MayHaveRun,
+			outcome.Ending{Reason: policy.NotIdempotent, Kind: policy.KindReset},
 		},
 		"a hint, and a free target": {
-			elsewhere, []answer{reply(429, "", "Retry-After: 2"), ok},
-			passage.Report{Reason: policy.RetryAfterTooLong, Kind: policy.KindStatus, Hint: 2 * time.Second},
+			outcome.Terms{Elsewhere: func() bool { return true }}, []answer{reply(429, "", "Retry-After: 2"), ok}, outcome.Refused,
+			outcome.Ending{Reason: policy.RetryAfterTooLong, Kind: policy.KindStatus, Hint: 2 * time.Second},
 		},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			ctx, p := passage.Open(t.Context(), c.terms)
+			ctx, handler := insideHandler(c.terms)
 			req := request(ctx, "POST", "http://"+host, nil)
 			req.Header.Set("Idempotency-Key", "k")
 			send(build(t, transport.Config{Base: play(c.answers...)}), req)
-			report, _ := p.Report()
-			assert.Equal(t, c.want, report)
-			assert.False(t, p.Accounted())
+			assert.Equal(t, c.level, handler.Report(0).Level)
+			assert.Equal(t, c.ending, handler.Report(0).Ending)
+			assert.True(t, handler.Innermost())
 		})
 	}
+}
+
+// insideHandler returns the context of a request inside a handler whose one refusal is 429.
+func insideHandler(terms outcome.Terms) (context.Context, *outcome.Tracker) {
+	handler := new(outcome.Tracker)
+	handler.Open(context.Background(), terms, outcome.DefaultRefusals)
+	return outcome.With(context.Background(), handler), handler
 }
 
 func TestWhileSwitchedOffThereIsOneAttempt(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
-	"github.com/caddy-retry/caddy-retry/internal/proxied"
+	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
@@ -28,7 +28,7 @@ type Route struct {
 	ReadAhead func(req *http.Request) bool
 
 	// Proxied is for this module's own use.
-	Proxied proxied.Facts
+	Proxied moduleonly.Facts
 }
 
 func routeOf(req *http.Request) Route {
@@ -76,7 +76,7 @@ func (r Route) pinned() Route {
 }
 
 // forbidsRetry is why no attempt may follow the first, whatever the policies say, or empty.
-func (r *Route) forbidsRetry(terms passage.Terms) policy.Reason {
+func (r *Route) forbidsRetry(terms outcome.Terms) policy.Reason {
 	switch {
 	case terms.OneAttempt:
 		return policy.AttemptsExhausted

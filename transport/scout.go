@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
 
@@ -21,7 +20,7 @@ type scout struct {
 	route   *Route
 	account *upstream.Account
 	visits  visits
-	terms   passage.Terms
+	judge   *judge
 	mayMove bool
 
 	found   bool // the request is to be handed back, with these:
@@ -29,12 +28,13 @@ type scout struct {
 }
 
 // acquire waits for a permit, and calls queued once it is clear that there will be a wait.
-func (s *scout) acquire(j *judge, queued func()) (upstream.Permit, upstream.Refusal) {
+func (s *scout) acquire(queued func()) (upstream.Permit, upstream.Refusal) {
+	j, terms := s.judge, s.judge.tracker.Terms()
 	want := s.route.want(s.req)
 	attempts, _ := j.limits()
-	want.Safe, want.Last = j.idempotent(s.req), j.progress.Attempts+1 >= attempts || s.terms.OneAttempt
+	want.Safe, want.Last = j.idempotent(s.req), j.progress.Attempts+1 >= attempts || terms.OneAttempt
 	wait := upstream.Wait{Latest: j.latestStart(s.req), Queued: queued, Gone: s.gone}
-	if s.terms.Elsewhere != nil || s.looksAround() {
+	if terms.Elsewhere != nil || s.looksAround() {
 		wait.Look = s.look
 	}
 	ctx, done := s.route.whileWaiting(s.req.Context())
@@ -75,7 +75,7 @@ func (s *scout) look(down bool, watcher chan<- struct{}) (leave bool, again time
 			s.found, s.choices = true, [][]string{free}
 		}
 	}
-	return s.found || s.looksAround() && s.gone() || hasElsewhere(s.terms), again
+	return s.found || s.looksAround() && s.gone() || s.judge.hasElsewhere(), again
 }
 
 // wait is 0 for an upstream that would take the request now, and otherwise how soon it might.

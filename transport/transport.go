@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
@@ -65,10 +65,11 @@ func (t *Transport) begin(req *http.Request, route Route) *exchange {
 	if arrived.IsZero() {
 		arrived = time.Now()
 	}
-	x := &exchange{config: &t.config, req: req, route: route, passage: passage.From(req.Context()), account: t.controls.Open(arrived)}
-	x.passage.Enter()
-	terms, upload := x.passage.Terms(), &x.sender.Upload
-	x.judge = judge{config: x.config, upload: upload, quota: &t.store.Memory, hold: t.config.HoldResponse, keyIgnored: terms.KeyIgnored}
+	x := &exchange{config: &t.config, req: req, route: route, account: t.controls.Open(arrived)}
+	upload := &x.sender.Upload
+	x.judge = judge{config: x.config, upload: upload, quota: &t.store.Memory, hold: t.config.HoldResponse}
+	x.judge.tracker.Open(req.Context(), outcome.Terms{}, outcome.DefaultRefusals)
+	terms := x.judge.tracker.Terms()
 	x.judge.start(arrived)
 
 	mayRepeat := route.forbidsRetry(terms) == ""

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
-	"github.com/caddy-retry/caddy-retry/internal/passage"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/table"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
@@ -169,8 +169,8 @@ func TestWhatEndsAWait(t *testing.T) {
 		time.AfterFunc(time.Second, cancel)
 		return ctx
 	}
-	under := func(terms passage.Terms) context.Context {
-		ctx, _ := passage.Open(context.Background(), terms)
+	under := func(terms outcome.Terms) context.Context {
+		ctx, _ := insideHandler(terms)
 		return ctx
 	}
 	for name, c := range map[string]struct {
@@ -181,13 +181,13 @@ func TestWhatEndsAWait(t *testing.T) {
 		"the client":  {func(*transport.Route) context.Context { return soon() }, policy.Canceled, time.Second},
 		"the process": {func(r *transport.Route) context.Context { r.Proxied.Stopping = soon(); return context.Background() }, policy.Stopping, time.Second},
 		"another target": {func(*transport.Route) context.Context {
-			return under(passage.Terms{Elsewhere: func() bool { return true }})
+			return under(outcome.Terms{Elsewhere: func() bool { return true }})
 		}, policy.Limited, 0},
 		"one that comes free": {func(*transport.Route) context.Context {
 			free := time.Now().Add(900 * ms)
-			return under(passage.Terms{Elsewhere: func() bool { return time.Now().After(free) }})
+			return under(outcome.Terms{Elsewhere: func() bool { return time.Now().After(free) }})
 		}, policy.Limited, time.Second},
-		"not one attempt": {func(*transport.Route) context.Context { return under(passage.Terms{OneAttempt: true}) }, policy.Success, 10500 * ms},
+		"not one attempt": {func(*transport.Route) context.Context { return under(outcome.Terms{OneAttempt: true}) }, policy.Success, 10500 * ms},
 		"not the switch": {func(r *transport.Route) context.Context {
 			r.Proxied.Disabled = func() bool { return true }
 			return context.Background()

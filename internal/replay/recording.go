@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 )
 
 // Recording is one request body. It is safe for concurrent use.
@@ -63,26 +62,16 @@ func (r *Recording) Arriving() bool {
 	return (r.touched || r.pump != stopped) && r.end == nil && r.size != r.length
 }
 
-// Drain reads what is left of the source, unless that is more than limit or it pauses for patience.
-func (r *Recording) Drain(limit int64, patience time.Duration) {
+// Rest returns a reader of what has not come from the source yet, or nil if that is known to be more than limit.
+func (r *Recording) Rest(limit int64) *Reader {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.length-r.size > limit {
-		r.mu.Unlock()
-		return
+		return nil
 	}
-	tail := &Reader{recording: r, offset: r.size, wake: make(chan struct{}, 1)}
-	r.readers = append(r.readers, tail)
-	r.mu.Unlock()
-
-	defer tail.Abort()
-	silence := time.AfterFunc(patience, tail.Abort)
-	defer silence.Stop()
-	for buffer := make([]byte, 16<<10); limit >= 0; silence.Reset(patience) {
-		n, err := tail.Read(buffer)
-		if limit -= int64(n); err != nil {
-			return
-		}
-	}
+	rest := &Reader{recording: r, offset: r.size, wake: make(chan struct{}, 1)}
+	r.readers = append(r.readers, rest)
+	return rest
 }
 
 // Rewind ends every reader if the body is replayable, so that it stays so. If not, it changes nothing.

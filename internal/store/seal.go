@@ -12,8 +12,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
+
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 )
 
 // A stored value is a gob, which keeps bytes that are not UTF-8, after one of two beginnings:
@@ -30,15 +31,8 @@ const (
 	saltSize = 16
 )
 
-// Response is a stored answer. The names of its fields are part of the stored format.
-type Response struct {
-	Status          int
-	Header, Trailer http.Header
-	Body            []byte
-	Truncated       bool // Body is only the start of what was sent
-	// Appended names the headers whose values were added to those that an outer handler had set.
-	Appended []string
-}
+// Response is a stored answer.
+type Response = outcome.Response
 
 // Seal encodes a value, and encrypts it if there is a secret. Only the row with this id can unseal it.
 func Seal[T any](s *Store, id string, value *T) ([]byte, error) {

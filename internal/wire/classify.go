@@ -1,4 +1,5 @@
-// Package wire tells from the error of a round trip what went wrong, and how far the request got.
+// Package wire tells from the events and the error of a round trip what went wrong, and how far the request got.
+// It also keeps net/http from sending a request twice.
 package wire
 
 import (
@@ -24,17 +25,6 @@ const (
 	MaybeProcessed Delivery = iota
 	TurnedAway              // the upstream declined it unprocessed, which says that it is busy
 	Unreached               // it was no load on the upstream
-)
-
-// Stage is how far the events of httptrace show a round trip to have got.
-type Stage int32
-
-// The stages.
-const (
-	Unseen     Stage = iota // no event came; some transports fire none
-	Connecting              // it has asked for a connection, and never had one
-	Connected
-	Reconnecting // net/http has given up a connection, and asked for another to resend on
 )
 
 // Classify sorts an error. The kinds refused, dns and tls always come with proof that nothing was

@@ -28,7 +28,7 @@ func TestASenderCanAskAfterItsDelivery(t *testing.T) {
 		reply := p.post("/in/a%2Fb?x=1", "body")
 		id := gjson.Get(reply.Body, "id").Str
 		assert.Len(t, id, 26, "128 random bits")
-		assert.Equal(t, `202 {"id":"`+id+`","state":"pending"}`, outcome(reply))
+		assert.Equal(t, `202 {"id":"`+id+`","state":"pending"}`, summary(reply))
 		assert.Equal(t, "/in/a%2Fb?retry_delivery="+id, reply.Header.Get("Location"))
 		p.await(id, "state", "delivering")
 		assert.Equal(t, 202, p.Call("GET", "/?retry_response="+id).Status)
@@ -36,9 +36,9 @@ func TestASenderCanAskAfterItsDelivery(t *testing.T) {
 		close(open)
 		assert.JSONEq(t, `[1, 201, "success", null]`, p.await(id, "state", "delivered").Get("[attempts,last_status,reason,next_attempt_at]").Raw)
 		stored := p.Call("GET", "/?retry_response="+id)
-		assert.Equal(t, "201 made7", outcome(stored)+stored.Header.Get("X-Receipt"))
+		assert.Equal(t, "201 made7", summary(stored)+stored.Header.Get("X-Receipt"))
 		for _, path := range []string{"/?retry_delivery=%00%ff", "/?retry_response=", "/other?retry_delivery=" + id, "/other?retry_response=" + id} {
-			assert.Equal(t, "404 unknown_delivery", outcome(p.Call("GET", path)), path)
+			assert.Equal(t, "404 unknown_delivery", summary(p.Call("GET", path)), path)
 		}
 		for _, method := range []string{"GET", "HEAD", "OPTIONS"} {
 			assert.Equal(t, 201, p.Call(method, "/verify?challenge=1").Status, method)
@@ -52,10 +52,10 @@ func TestWhatCannotBeStoredWholeIsRefused(t *testing.T) {
 	t.Parallel()
 	u := caddytest.StartUpstream(t, caddytest.Hang)
 	p := start(t, "", lines("request_body /small {; max_size 2; }")+queueTo(u.Addr, "max_body 10; max_pending 2"))
-	assert.Equal(t, "413 body_too_large", outcome(p.post("/", "eleven long")))
-	assert.Equal(t, "413 body_too_large", outcome(caddytest.Send(t, caddytest.HTTP1, "POST", p.URL+"/small", io.MultiReader(strings.NewReader("four")))))
+	assert.Equal(t, "413 body_too_large", summary(p.post("/", "eleven long")))
+	assert.Equal(t, "413 body_too_large", summary(caddytest.Send(t, caddytest.HTTP1, "POST", p.URL+"/small", io.MultiReader(strings.NewReader("four")))))
 	unsized := io.MultiReader(strings.NewReader("eleven long"))
-	assert.Equal(t, "413 body_too_large", outcome(caddytest.Send(t, caddytest.HTTP2, "POST", p.URL, unsized)))
+	assert.Equal(t, "413 body_too_large", summary(caddytest.Send(t, caddytest.HTTP2, "POST", p.URL, unsized)))
 
 	conn, err := net.Dial("tcp", p.Addr)
 	require.NoError(t, err)
@@ -68,7 +68,7 @@ func TestWhatCannotBeStoredWholeIsRefused(t *testing.T) {
 	p.enqueue("/", "ten bytes.")
 	p.enqueue("/", "")
 	full := p.post("/", "")
-	assert.Equal(t, "503 queue_full", outcome(full))
+	assert.Equal(t, "503 queue_full", summary(full))
 	assert.NotEmpty(t, full.Header.Get("Retry-After"))
 	assert.InDelta(t, 1, p.Metric("caddy_retry_queue_refused_total"), 0)
 }
@@ -82,8 +82,8 @@ func TestASendersRepeatIsTakenOnce(t *testing.T) {
 	assert.Equal(t, first, p.enqueue("/", "paid", key))
 	assert.NotEqual(t, first, p.enqueue("/", "paid", key, "Authorization: Bearer b"))
 	assert.NotEqual(t, first, p.enqueue("/", "paid", key, "X-Api-Key: b"))
-	assert.Equal(t, "422 idempotency_key_reused", outcome(p.post("/", "refunded", key)))
-	assert.Equal(t, "422 idempotency_key_reused", outcome(p.post("/elsewhere", "paid", key)))
+	assert.Equal(t, "422 idempotency_key_reused", summary(p.post("/", "refunded", key)))
+	assert.Equal(t, "422 idempotency_key_reused", summary(p.post("/elsewhere", "paid", key)))
 	assert.Equal(t, 422, caddytest.Send(t, caddytest.HTTP1, "PUT", p.URL, strings.NewReader("paid"), key).Status)
 	assert.Equal(t, []string{"k"}, u.Hits("/")[0].Header["Idempotency-Key"])
 	assert.InDelta(t, 3, p.Metric("caddy_retry_queue_accepted_total"), 0)
@@ -105,15 +105,15 @@ func TestAKeyGivesNobodyElseTheFirstSendersAnswer(t *testing.T) {
 	for _, again := range []caddytest.Reply{
 		p.post("/?to=ann", "10", key, "Cookie: ann"), p.Call("GET", "/?retry_response="+first.Header.Get("Retry-Delivery-Id")),
 	} {
-		assert.Equal(t, "201 charge 1", outcome(again)+again.Header.Get("Set-Cookie"))
+		assert.Equal(t, "201 charge 1", summary(again)+again.Header.Get("Set-Cookie"))
 	}
-	assert.Equal(t, reused, outcome(p.post("/?to=ann", "10", key, "Cookie: bob")))
-	assert.Equal(t, reused, outcome(p.post("/?to=bob", "10", key, "Cookie: ann")))
+	assert.Equal(t, reused, summary(p.post("/?to=ann", "10", key, "Cookie: bob")))
+	assert.Equal(t, reused, summary(p.post("/?to=bob", "10", key, "Cookie: ann")))
 	elsewhere := caddytest.Request(t, "POST", p.URL+"/?to=ann", strings.NewReader("10"), key, "Cookie: ann")
 	elsewhere.Host = "other.test"
-	assert.Equal(t, reused, outcome(caddytest.Do(client, elsewhere)))
+	assert.Equal(t, reused, summary(caddytest.Do(client, elsewhere)))
 	for _, cookie := range []string{"Cookie: seen=1", "Cookie: seen=2"} {
-		assert.Equal(t, "201 charge 2", outcome(p.post("/", "10", key, "Authorization: a", cookie)), "a known caller's cookies may change")
+		assert.Equal(t, "201 charge 2", summary(p.post("/", "10", key, "Authorization: a", cookie)), "a known caller's cookies may change")
 	}
 }
 
@@ -126,17 +126,17 @@ func TestAClientThatWaitsGetsTheUpstreamsAnswer(t *testing.T) {
 	})
 	p := start(t, "", queueTo(u.Addr, "wait 25s; max_attempts 2; max_response 5"))
 	made := p.post("/", "")
-	assert.Equal(t, "201 made", outcome(made))
+	assert.Equal(t, "201 made", summary(made))
 	assert.Equal(t, "delivered", p.status(made.Header.Get("Retry-Delivery-Id")).Get("state").Str)
-	assert.Equal(t, "400 no", outcome(p.post("/bad", "")))
-	assert.Equal(t, "502 delivery_dead", outcome(p.post("/drop", "")))
+	assert.Equal(t, "400 no", summary(p.post("/bad", "")))
+	assert.Equal(t, "502 delivery_dead", summary(p.post("/drop", "")))
 	long := p.post("/long", "")
-	assert.Equal(t, "200 01234 true", outcome(long)+" "+long.Header.Get("Retry-Response-Truncated"))
+	assert.Equal(t, "200 01234 true", summary(long)+" "+long.Header.Get("Retry-Response-Truncated"))
 	p.enqueue("/", "", "Prefer: return=minimal, Respond-Async")
 
 	began := time.Now()
 	p.enqueue("/slow", "", "Prefer: wait=1")
 	assert.WithinRange(t, time.Now(), began.Add(time.Second), began.Add(24*time.Second))
 	p.load("", queueTo(u.Addr, ""))
-	assert.Equal(t, "201 made", outcome(p.post("/", "", "Prefer: wait=25")))
+	assert.Equal(t, "201 made", summary(p.post("/", "", "Prefer: wait=25")))
 }

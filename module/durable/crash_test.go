@@ -115,7 +115,7 @@ func (l *ledger) send(sender int) {
 		header := []string{fmt.Sprint("Idempotency-Key: ", e.sender, " ", e.n), fmt.Sprint("Line: ", sender)}
 		reply := l.post("/", e.body(), header[:1+sender%2]...)
 		l.mu.Lock()
-		l.check(reply.Err != nil || reply.Status == 202, "%v got %s", e, outcome(reply))
+		l.check(reply.Err != nil || reply.Status == 202, "%v got %s", e, summary(reply))
 		if reply.Status == 202 {
 			l.accepted[e] = true
 			if e.n < l.latest[sender]+20 {

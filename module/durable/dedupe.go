@@ -12,8 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
-	"github.com/caddy-retry/caddy-retry/internal/passage"
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
@@ -62,18 +61,18 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	}
 	key, refused := h.keyOf(r)
 	if refused != nil {
-		return refused.Write(w)
+		return refused.Write(w, r)
 	}
 	if key == "" {
 		return next.ServeHTTP(w, r)
 	}
 	body, refused := message.ReadBody(r, h.values.MaxBody)
 	if refused != nil {
-		return refused.Write(w)
+		return refused.Write(w, r)
 	}
 	e, err := h.app.hold(r.Context())
 	if err != nil {
-		return refuseForNow(w, r, storeUnavailable, nil)
+		return storeUnavailable.Write(w, r)
 	}
 	defer e.Release()
 
@@ -81,18 +80,18 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	found, err := e.Keys.Claim(r.Context(), request)
 	switch {
 	case err != nil:
-		return refuseForNow(w, r, storeUnavailable, nil)
+		return storeUnavailable.Write(w, r)
 	case found.Run != nil:
-		return (&firstRun{handler: h, run: found.Run, id: request.ID}).serve(w, r, next)
+		return firstRun{h, found.Run, request.ID}.serve(w, r, next)
 	case found.Mismatch:
 		h.counts.Mismatches.Add(1)
-		return keyReused.Write(w)
+		return keyReused.Write(w, r)
 	case found.State == dedupe.Answered:
 		h.counts.Replays.Add(1)
 		found.Answer.Header = withValue(found.Answer.Header, "Idempotent-Replayed", "true")
 		return message.Replay(w, r, found.Answer)
 	}
-	return conflict(w, found.State, request.ID)
+	return conflict(w, r, found.State, request.ID)
 }
 
 func withValue(header http.Header, name, value string) http.Header {
@@ -104,9 +103,9 @@ func withValue(header http.Header, name, value string) http.Header {
 }
 
 // keyOf is empty for a request that has no key and needs none.
-func (h *dedupeHandler) keyOf(r *http.Request) (key string, refused *refusal.Refusal) {
-	refuse := func(kind, problem string) (string, *refusal.Refusal) {
-		return "", &refusal.Refusal{Status: http.StatusBadRequest, Type: kind, Message: "The header " + h.values.Header + " " + problem + "."}
+func (h *dedupeHandler) keyOf(r *http.Request) (key string, refused *outcome.Refusal) {
+	refuse := func(kind, problem string) (string, *outcome.Refusal) {
+		return "", &outcome.Refusal{Status: http.StatusBadRequest, Type: kind, Message: "The header " + h.values.Header + " " + problem + "."}
 	}
 	for i, value := range r.Header[h.values.Header] {
 		if value = unquote(value); i > 0 && value != key {
@@ -145,13 +144,10 @@ func (h *dedupeHandler) identify(r *http.Request, key string, body []byte) dedup
 	}
 }
 
-func (h *dedupeHandler) terms() passage.Terms {
-	return passage.Terms{KeyIgnored: !h.values.UpstreamDedupes}
-}
-
 // conflict answers a repeat for which there is no stored answer.
-func conflict(w http.ResponseWriter, state dedupe.State, id string) error {
-	answer := refusal.Refusal{Status: http.StatusConflict}
+func conflict(w http.ResponseWriter, r *http.Request, state dedupe.State, id string) error {
+	noteMayRun(r) // The first request with this key may have, so a fallback must not send this one elsewhere.
+	answer := outcome.Refusal{Status: http.StatusConflict}
 	switch state {
 	case dedupe.Unknown:
 		answer.Type, answer.Message = "outcome_unknown", "The outcome of the first request with this key is unknown, so it is not run again."
@@ -166,7 +162,7 @@ func conflict(w http.ResponseWriter, state dedupe.State, id string) error {
 	}
 	w.Header().Set("Retry-Key-Id", id)
 	answer.Message += " The key's id is " + id + "."
-	return answer.Write(w)
+	return answer.Write(w, r)
 }
 
 var (

@@ -45,7 +45,7 @@ func TestManyCallsWithOneKeyMakeOneCharge(t *testing.T) {
 		awaitHits(t, u, "/", 1)
 		var repeats sync.WaitGroup
 		for _, p := range []proxy{a, b, a, b} {
-			repeats.Go(func() { assert.Equal(t, "201 charge 1", outcome(pay(p))) })
+			repeats.Go(func() { assert.Equal(t, "201 charge 1", summary(pay(p))) })
 		}
 		a.Reload()
 		close(open)
@@ -101,12 +101,12 @@ func TestWhatMakesARequestARepeat(t *testing.T) {
 		{"400 idempotency_key_missing", "PATCH", "/", "", []string{`Idempotency-Key: ""`}},
 		{"413 body_too_large", "POST", "/", "longer than max_body", []string{"Idempotency-Key: new"}},
 	} {
-		assert.Equal(t, c.want, outcome(caddytest.Send(t, caddytest.HTTP1, c.method, p.URL+c.path, strings.NewReader(c.body), c.header...)), c)
+		assert.Equal(t, c.want, summary(caddytest.Send(t, caddytest.HTTP1, c.method, p.URL+c.path, strings.NewReader(c.body), c.header...)), c)
 	}
 	for host, want := range map[string]string{"127.0.0.1:8": first, "other.test": reused} {
 		req := caddytest.Request(t, "POST", p.URL+"/", strings.NewReader("10"), key)
 		req.Host = host
-		assert.Equal(t, want, outcome(caddytest.Do(caddytest.HTTP1, req)), host)
+		assert.Equal(t, want, summary(caddytest.Do(caddytest.HTTP1, req)), host)
 	}
 	for metric, n := range map[string]float64{"first_runs_total": 4, "replays_total": 3, "mismatches_total": 6} {
 		assert.InDelta(t, n, p.Metric("caddy_retry_dedupe_"+metric, `name="default"`), 0, metric)
@@ -126,7 +126,7 @@ func TestAScopeThatNamesNobodyGivesNoCallerAnothersAnswer(t *testing.T) {
 	p := start(t, "", site)
 	for name := range scopes {
 		as := func(caller string) string {
-			return outcome(p.post("/"+name, "10", key, "Tenant: t", "Authorization: "+caller))
+			return summary(p.post("/"+name, "10", key, "Tenant: t", "Authorization: "+caller))
 		}
 		first := as("ann")
 		assert.Equal(t, []string{"422 idempotency_key_reused", first}, []string{as("bob"), as("ann")}, name)

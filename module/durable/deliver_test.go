@@ -183,14 +183,15 @@ func TestVariablesKeepTheirValuesAndTypes(t *testing.T) {
 	p := start(t, "", lines(`vars {; tenant 42; share 0.5; live true; test false; name ann; }
 		retry_queue q {; wait 25s; deliver {; @typed expression {vars.live} == true && {vars.tenant} > 41.0
 		respond @typed {vars.tenant}/{vars.share}/{vars.live}/{vars.test}/{vars.name}; }; }`))
-	assert.Equal(t, "200 42/0.5/true/false/ann", outcome(p.post("/", "")))
+	assert.Equal(t, "200 42/0.5/true/false/ann", summary(p.post("/", "")))
 }
 
 func TestNoEndOfAnAttemptLogsItsRequest(t *testing.T) {
 	t.Parallel()
-	for name, scheme := range map[string]string{"http": "", "retry": "h2c://"} {
-		t.Run(name, func(t *testing.T) {
+	for _, kind := range []string{"http ", "http h2c://", "retry ", "retry h2c://"} {
+		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
+			name, scheme, _ := strings.Cut(kind, " ")
 			u := caddytest.StartUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 				answer(200, strings.Repeat("x", map[string]int{"/long": 3 << 20, "/stalled": 1}[r.URL.Path]))(w, r)
 				w.(http.Flusher).Flush()

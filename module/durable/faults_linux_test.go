@@ -25,7 +25,7 @@ func TestAFullDiskRefusesAndLosesNothing(t *testing.T) {
 	awaitHits(t, u, "/", 2)
 	limitFiles(1)
 	close(open)
-	assert.Equal(t, "503 store_unavailable", outcome(p.post("/", strings.Repeat("x", 100_000))))
+	assert.Equal(t, "503 store_unavailable", summary(p.post("/", strings.Repeat("x", 100_000))))
 	assert.Contains(t, p.Await("the store is failing", 1)[0].Get("error").Str, "disk")
 	time.Sleep(time.Second)
 	assert.Equal(t, "delivering", p.status(ids[0]).Get("state").Str)
@@ -54,14 +54,14 @@ func TestAFrozenInstanceIsReplacedAndThenWorksAgain(t *testing.T) {
 	require.NoError(t, unix.Waitid(unix.P_PID, frozen.Pid(), new(unix.Siginfo), unix.WSTOPPED|unix.WNOWAIT, nil), "its threads stop one by one")
 	close(open)
 	other.await(id, "state", "delivered")
-	assert.Equal(t, "409 outcome_unknown", outcome(other.post("/pay", "", "Idempotency-Key: k")))
+	assert.Equal(t, "409 outcome_unknown", summary(other.post("/pay", "", "Idempotency-Key: k")))
 	require.NoError(t, unix.Kill(frozen.Pid(), unix.SIGCONT))
 	<-paid
-	eventually(t, "the late answer is stored", func() bool { return outcome(other.post("/pay", "", "Idempotency-Key: k")) == "400 late" })
+	eventually(t, "the late answer is stored", func() bool { return summary(other.post("/pay", "", "Idempotency-Key: k")) == "400 late" })
 
 	other.Stop()
 	frozen.await(frozen.enqueue("/", ""), "state", "delivered")
-	assert.Equal(t, "201 made", outcome(frozen.Call("GET", "/?retry_response="+id)))
+	assert.Equal(t, "201 made", summary(frozen.Call("GET", "/?retry_response="+id)))
 	assert.Equal(t, []int{3, 1}, []int{len(u.Hits("/")), len(u.Hits("/pay"))})
 	assert.Empty(t, frozen.Entries("taking over"))
 }

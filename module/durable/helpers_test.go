@@ -127,8 +127,8 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// outcome is the status, and the body or else the type of our refusal.
-func outcome(reply caddytest.Reply) string {
+// summary is the status, and the body or else the type of our refusal.
+func summary(reply caddytest.Reply) string {
 	if kind := gjson.Get(reply.Body, "error.type"); kind.Exists() {
 		return fmt.Sprint(reply.Status, " ", kind)
 	}

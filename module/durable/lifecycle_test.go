@@ -133,10 +133,10 @@ func TestWhileTheDatabaseIsAwayNothingIsAcceptedOrLost(t *testing.T) {
 
 	require.NoError(t, server.Crash())
 	close(open)
-	assert.Equal(t, "201 made", outcome(<-paid), "the client still gets its answer")
+	assert.Equal(t, "201 made", summary(<-paid), "the client still gets its answer")
 	for _, path := range []string{"/", "/pay/more"} {
 		refused := p.post(path, "", "Idempotency-Key: new")
-		assert.Equal(t, "503 store_unavailable", outcome(refused))
+		assert.Equal(t, "503 store_unavailable", summary(refused))
 		assert.NotEmpty(t, refused.Header.Get("Retry-After"))
 	}
 	p.Reload()
@@ -145,7 +145,7 @@ func TestWhileTheDatabaseIsAwayNothingIsAcceptedOrLost(t *testing.T) {
 
 	require.NoError(t, server.Up())
 	other.await(id, "state", "delivered")
-	eventually(t, "the answer is stored", func() bool { return outcome(other.post("/pay", "", "Idempotency-Key: k")) == "201 made" })
+	eventually(t, "the answer is stored", func() bool { return summary(other.post("/pay", "", "Idempotency-Key: k")) == "201 made" })
 	eventually(t, "it accepts again", func() bool { return p.post("/later", "").Status == 202 })
 	awaitHits(t, u, "/later", 1)
 	assert.Equal(t, []int{1, 1, 0}, []int{len(u.Hits("/")), len(u.Hits("/pay")), len(u.Hits("/pay/more"))})

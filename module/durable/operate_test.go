@@ -43,7 +43,7 @@ func TestTheSubcommandShowsAndChangesAQueue(t *testing.T) {
 		for _, id := range []string{dead[1], dead[2], waiting} {
 			assert.EqualValues(t, 1, p.await(id, "state", "delivered").Get("attempts").Int())
 		}
-		assert.Equal(t, "200 ok", outcome(p.Call("GET", "/?retry_response="+dead[1])))
+		assert.Equal(t, "200 ok", summary(p.Call("GET", "/?retry_response="+dead[1])))
 	})
 }
 

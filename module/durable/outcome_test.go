@@ -52,7 +52,7 @@ func TestWhatARepeatFinds(t *testing.T) {
 				p.Call("GET", "/warm") // on a reused connection, net/http would send a bodiless POST again
 				p.post(path, "", "Idempotency-Key: "+path)
 				repeat := p.post(path, "", "Idempotency-Key: "+path)
-				assert.Equal(t, c.finds, outcome(repeat), path)
+				assert.Equal(t, c.finds, summary(repeat), path)
 				assert.Equal(t, repeat.Status == 409, repeat.Header.Get("X-Should-Retry") == "false", path)
 				assert.Equal(t, c.finds == runs, len(u.Hits(path)) > 1, path)
 				assert.Equal(t, path, u.Hits(path)[0].Header.Get("Idempotency-Key"))
@@ -71,7 +71,7 @@ func TestAnOperatorFreesAKeyAfterACrash(t *testing.T) {
 		client.Go(func() { p.post("/", "10", key) })
 		awaitHits(t, u, "/", 1)
 		busy := p.post("/", "10", key)
-		assert.Equal(t, "409 request_in_progress 1", outcome(busy)+" "+busy.Header.Get("Retry-After"))
+		assert.Equal(t, "409 request_in_progress 1", summary(busy)+" "+busy.Header.Get("Retry-After"))
 		id := busy.Header.Get("Retry-Key-Id")
 		assert.Equal(t, 409, p.admin("DELETE", "/retry/keys/default/"+id).Status)
 		p.Kill()
@@ -79,7 +79,7 @@ func TestAnOperatorFreesAKeyAfterACrash(t *testing.T) {
 
 		p = start(t, storeAt(at, ""), dedupeTo(u.Addr, ""))
 		unknown := p.post("/", "10", key)
-		assert.Equal(t, "409 outcome_unknown", outcome(unknown))
+		assert.Equal(t, "409 outcome_unknown", summary(unknown))
 		assert.Contains(t, unknown.Body, id)
 		assert.Equal(t, id, p.Await("the outcome of a request is unknown", 1)[0].Get("id").Str)
 		assert.EqualValues(t, 1, gjson.Get(p.Ask("/retry/keys"), "0.unknown").Int())
@@ -87,7 +87,7 @@ func TestAnOperatorFreesAKeyAfterACrash(t *testing.T) {
 			assert.Equal(t, 404, p.admin("DELETE", "/retry/keys/"+wrong).Status)
 		}
 		assert.Equal(t, 200, p.admin("DELETE", "/retry/keys/default/"+id).Status)
-		assert.Equal(t, "201 charge 1", outcome(p.post("/", "10", key)))
+		assert.Equal(t, "201 charge 1", summary(p.post("/", "10", key)))
 	})
 }
 
@@ -130,7 +130,7 @@ func TestTheEndOfAnAnswerWaitsForTheStore(t *testing.T) {
 	require.NoError(t, other.Write(func(*store.Tx) error { // Caddy cannot write meanwhile.
 		began := time.Now()
 		close(open)
-		assert.Equal(t, "200 ok", outcome(<-paid))
+		assert.Equal(t, "200 ok", summary(<-paid))
 		assert.GreaterOrEqual(t, time.Since(began), time.Second, "a crash could have lost an answer that the client had")
 		return nil
 	}))
@@ -141,14 +141,14 @@ func TestTheKeyMakesRetriesSafeOnlyIfTheUpstreamDedupes(t *testing.T) {
 	u := caddytest.StartUpstream(t, down, caddytest.Drop, caddytest.Drop, ok)
 	upstream := lines("%s {; transport retry; }", u.Addr)
 	p := start(t, "", dedupeTo(upstream, ""))
-	assert.Equal(t, "503", outcome(p.post("/ignored", "10", key)))
+	assert.Equal(t, "503", summary(p.post("/ignored", "10", key)))
 	assert.Len(t, u.Hits("/ignored"), 1)
 
 	p.load("", dedupeTo(upstream, "name other; upstream_dedupes"))
-	assert.Equal(t, "502", outcome(p.post("/", "10", key)))
+	assert.Equal(t, "502", summary(p.post("/", "10", key)))
 	assert.Len(t, u.Hits("/"), 3)
-	assert.Equal(t, "422 idempotency_key_reused", outcome(p.post("/", "11", key)))
-	assert.Equal(t, "200 ok", outcome(p.post("/", "10", key)))
+	assert.Equal(t, "422 idempotency_key_reused", summary(p.post("/", "11", key)))
+	assert.Equal(t, "200 ok", summary(p.post("/", "10", key)))
 }
 
 func TestARefusalAfterAnAttemptThatMayHaveRunFreesNothing(t *testing.T) {
@@ -157,7 +157,7 @@ func TestARefusalAfterAnAttemptThatMayHaveRunFreesNothing(t *testing.T) {
 	upstream := lines("%s {; transport retry {; assume_idempotent POST; max_attempts 2; cooldown {; max_wait 0; }; }; }", u.Addr)
 	p := start(t, "", dedupeTo(upstream, ""))
 	assert.Equal(t, 429, p.post("/", "10", key).Status)
-	assert.Equal(t, "409 outcome_unknown", outcome(p.post("/", "10", key)))
+	assert.Equal(t, "409 outcome_unknown", summary(p.post("/", "10", key)))
 
 	p.load("", dedupeTo(upstream, "refusals none"))
 	for range 2 { // the transport's own refusal frees the key, whatever refusals says

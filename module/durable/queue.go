@@ -21,8 +21,8 @@ import (
 type queueHandler struct {
 	settings.Queue
 
-	door    door
-	courier *courier
+	acceptor  acceptor
+	deliverer *deliverer
 }
 
 func (*queueHandler) CaddyModule() caddy.ModuleInfo {
@@ -43,21 +43,21 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	counts := tally.OfQueue(h.Name)
-	if h.courier, err = newCourier(ctx, h.Deliver.RawMessage, max(v.MaxResponse, policy.DefaultInspectLimit), counts); err != nil {
+	if h.deliverer, err = newDeliverer(ctx, h.Deliver.RawMessage, max(v.MaxResponse, policy.DefaultInspectLimit), counts); err != nil {
 		return fmt.Errorf("deliver: %w", err)
 	}
-	h.door = door{app: a, values: v, counts: counts, queue: &queue.Queue{
+	h.acceptor = acceptor{app: a, values: v, counts: counts, queue: &queue.Queue{
 		Name: h.Name, Policies: policies, Concurrency: int(v.Concurrency), MaxPending: v.MaxPending, MaxResponse: v.MaxResponse,
 		AttemptTimeout: v.AttemptTimeout, Keep: v.Keep, KeepDead: v.KeepDead, StopOnDead: v.StopOnDead,
-		Send: h.courier.send, Observe: h.courier.observe,
+		Send: h.deliverer.send, Observe: h.deliverer.observe,
 	}}
 	logger := ctx.Logger().With(zap.String("name", h.Name))
-	h.door.orderBy, h.door.uniqueBy = message.NewTemplate("order_by", v.OrderBy, logger), message.NewTemplate("unique_by", v.UniqueBy, logger)
+	h.acceptor.orderBy, h.acceptor.uniqueBy = message.NewTemplate("order_by", v.OrderBy, logger), message.NewTemplate("unique_by", v.UniqueBy, logger)
 	// One block gives several handlers if its site has several ports, or it is imported twice.
 	if twin := a.queues[h.Name]; twin != nil && twin.definition() != h.definition() {
 		return fmt.Errorf("name: two different queues are called %q; give each its own name", h.Name)
 	}
-	a.queues[h.Name], a.tenant.Queues[h.Name] = h, h.door.queue
+	a.queues[h.Name], a.tenant.Queues[h.Name] = h, h.acceptor.queue
 	return nil
 }
 
@@ -70,20 +70,20 @@ func (h *queueHandler) definition() string {
 }
 
 func (h *queueHandler) Cleanup() error {
-	if h.courier != nil {
-		h.courier.tracer.close()
+	if h.deliverer != nil {
+		h.deliverer.tracer.close()
 	}
 	return nil
 }
 
 func (h *queueHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
 	if !onlyReads(r.Method) {
-		return h.door.accept(w, r)
+		return h.acceptor.accept(w, r)
 	}
-	if asked, err := h.door.answerQuestion(w, r); asked {
+	if asked, err := h.acceptor.answerQuestion(w, r); asked {
 		return err
 	}
-	return h.courier.routes.ServeHTTP(w, r)
+	return h.deliverer.routes.ServeHTTP(w, r)
 }
 
 var (

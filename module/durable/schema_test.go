@@ -30,10 +30,10 @@ func TestAStoreOfSchemaOneOpensWhole(t *testing.T) {
 	require.Len(t, ids, 4)
 	delivered, dead, held, waiting := ids[0].Str, ids[1].Str, ids[2].Str, ids[3].Str
 	assert.Equal(t, delivered, p.enqueue("/delivered", "delivered", key))
-	assert.Equal(t, "201 made", outcome(p.Call("GET", "/?retry_response="+delivered)))
+	assert.Equal(t, "201 made", summary(p.Call("GET", "/?retry_response="+delivered)))
 	assert.Equal(t, `[503,400]`, gjson.Get(p.Ask("/retry/queues/q/deliveries/"+dead), "history.#.status").Raw)
-	assert.Equal(t, "201 made", outcome(p.post("/pay", "10", "Idempotency-Key: answered")))
-	assert.Equal(t, "409 outcome_unknown", outcome(p.post("/pay", "10", "Idempotency-Key: unknown")))
+	assert.Equal(t, "201 made", summary(p.post("/pay", "10", "Idempotency-Key: answered")))
+	assert.Equal(t, "409 outcome_unknown", summary(p.post("/pay", "10", "Idempotency-Key: unknown")))
 
 	later := p.enqueue("/line", "later", "Line: 1")
 	p.admin("POST", "/retry/queues/q/resume")

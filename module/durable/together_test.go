@@ -57,7 +57,7 @@ func TestDedupeBehindAuthentication(t *testing.T) {
 	u := caddytest.StartUpstream(t, charges())
 	p := start(t, "", lines("basic_auth {; ann %s; bob %[1]s; }; request_header -Authorization", hash)+dedupeTo(u.Addr, ""))
 	as := func(login string) string {
-		return outcome(p.post("/", "10", key, "Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(login))))
+		return summary(p.post("/", "10", key, "Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(login))))
 	}
 	assert.Equal(t, []string{"201 charge 1", "201 charge 2", "201 charge 1", "401"}, []string{as("ann:p"), as("bob:p"), as("ann:p"), as("ann:wrong")})
 
@@ -70,7 +70,7 @@ func TestDedupeBehindAuthentication(t *testing.T) {
 	})
 	p.load("", lines("forward_auth %s {; uri /; copy_headers User; }", judge.Addr)+dedupeTo(u.Addr, "scope {header.User}"))
 	as = func(session string) string {
-		return outcome(p.post("/", "10", "Idempotency-Key: 2", "Session: "+session, "User: ann"))
+		return summary(p.post("/", "10", "Idempotency-Key: 2", "Session: "+session, "User: ann"))
 	}
 	assert.Equal(t, []string{"201 charge 3", "201 charge 4", "201 charge 3", "403"}, []string{as("ann-1"), as("bob-1"), as("ann-2"), as("none")})
 
@@ -84,8 +84,8 @@ func TestDedupeInFrontOfAQueue(t *testing.T) {
 	u := caddytest.StartUpstream(t, open.then(ok))
 	p := start(t, "", queueTo(u.Addr, "max_pending 1")+"retry_dedupe")
 	first, repeat := p.post("/", "", key), p.post("/", "", key)
-	assert.Equal(t, outcome(first)+"true", outcome(repeat)+repeat.Header.Get("Idempotent-Replayed"))
-	assert.Equal(t, "503 queue_full", outcome(p.post("/", "", "Idempotency-Key: next")))
+	assert.Equal(t, summary(first)+"true", summary(repeat)+repeat.Header.Get("Idempotent-Replayed"))
+	assert.Equal(t, "503 queue_full", summary(p.post("/", "", "Idempotency-Key: next")))
 	close(open)
 	p.await(gjson.Get(first.Body, "id").Str, "state", "delivered")
 	p.await(p.enqueue("/", "", "Idempotency-Key: next"), "state", "delivered")
@@ -106,7 +106,7 @@ func TestDedupeInFrontOfAFallback(t *testing.T) {
 					target b {; reverse_proxy %s {; transport %[3]s; }; }; }; retry_dedupe {; name %[1]s; }`, name, a, transport, b)
 			}
 			p := start(t, "", site("moves", limited.Addr, second.Addr))
-			pay := func(path string) string { return outcome(p.post(path, "10", "Idempotency-Key: "+path)) }
+			pay := func(path string) string { return summary(p.post(path, "10", "Idempotency-Key: "+path)) }
 			assert.Equal(t, []string{"429", "201 charge 1", "201 charge 1"}, []string{pay("/"), pay("/"), pay("/")})
 
 			p.load("", site("stays", busy.Addr, second.Addr))
@@ -129,8 +129,8 @@ func TestARequestThatAQueueHasStoredKeepsItsKey(t *testing.T) {
 	})
 	p := start(t, "", lines("retry_dedupe {; header X-Key; }")+queueTo(u.Addr, "wait 25s; max_attempts 2"))
 	for path, first := range map[string]string{"/reset": "502 delivery_dead", "/limited": "429"} {
-		assert.Equal(t, first, outcome(p.post(path, "10", "X-Key: "+path)))
-		assert.Equal(t, "409 outcome_unknown", outcome(p.post(path, "10", "X-Key: "+path)), path)
+		assert.Equal(t, first, summary(p.post(path, "10", "X-Key: "+path)))
+		assert.Equal(t, "409 outcome_unknown", summary(p.post(path, "10", "X-Key: "+path)), path)
 		assert.Len(t, u.Hits(path), 2, path)
 	}
 }
@@ -168,7 +168,7 @@ func TestAKeyIsFreeIfEveryAnswerWasARefusal(t *testing.T) {
 		}
 		put()
 		repeat := put()
-		assert.Equal(t, c.repeat, outcome(repeat)+repeat.Header.Get("Idempotent-Replayed"), c.name)
+		assert.Equal(t, c.repeat, summary(repeat)+repeat.Header.Get("Idempotent-Replayed"), c.name)
 	}
 }
 

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"context"
 	"net/http"
 	"sync"
 
@@ -21,21 +22,26 @@ type tracer struct {
 	handler *tracing.Tracing
 }
 
-func (t *tracer) serve(w http.ResponseWriter, r *http.Request, traceparent string, next caddyhttp.Handler) error {
-	accepted := trace.SpanContextFromContext(propagation.TraceContext{}.Extract(r.Context(), propagation.MapCarrier{"traceparent": traceparent}))
+// around returns routes with the trace that an attempt at a request with this traceparent is to have, if any.
+func (t *tracer) around(routes caddyhttp.Handler, traceparent string) caddyhttp.Handler {
+	accepted := trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": traceparent}))
 	if !accepted.IsSampled() {
-		return next.ServeHTTP(w, r)
+		return routes
 	}
-	if t.once.Do(t.open); t.handler == nil {
-		return next.ServeHTTP(w, r)
+	t.once.Do(t.open)
+	if t.handler == nil {
+		return routes
 	}
-	r.Header.Del("Traceparent")
-	return t.handler.ServeHTTP(w, r, caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
+	linked := caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		span := trace.SpanFromContext(r.Context())
 		span.AddLink(trace.Link{SpanContext: accepted})
 		span.SetAttributes(attribute.String("retry.attempt", r.Header.Get("Retry-Attempt")))
-		return next.ServeHTTP(w, r)
-	}))
+		return routes.ServeHTTP(w, r)
+	})
+	return caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
+		r.Header.Del("Traceparent")
+		return t.handler.ServeHTTP(w, r, linked)
+	})
 }
 
 func (t *tracer) open() {

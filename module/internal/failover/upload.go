@@ -7,17 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
-)
-
-const (
-	// drainBytes is how much of an unwanted upload Go's server reads, and so plain Caddy.
-	drainBytes = 256 << 10
-	// drainPatience is how long a client may pause before we take it to be waiting for its response.
-	drainPatience = time.Second
 )
 
 func (t *Trip) watchBody(req *http.Request) *http.Request {
@@ -31,7 +23,7 @@ func (t *Trip) watchBody(req *http.Request) *http.Request {
 			return &watched
 		}
 	}
-	t.body = &clientBody{source: watched.Body, drains: req.ProtoMajor == 1, moved: make(chan struct{}, 1)}
+	t.body = &clientBody{source: watched.Body, drains: req.ProtoMajor == 1, closing: make(chan struct{}), closed: make(chan struct{})}
 	t.body.left.Store(req.ContentLength)
 	t.body.touched.Store(probing)
 	watched.Body = t.body
@@ -49,10 +41,6 @@ func (t *Trip) BodyWouldSeemEmpty(req *http.Request) bool {
 }
 
 // EndUpload sees to an HTTP/1 client that is still sending when its outcome is known. res is nil for an error.
-//
-// To keep the connection, the server would read on in the body before it writes a response, which stalls
-// that response and takes bytes out of the middle of the upload. So the connection is to close. But a client
-// that writes all of its body before it reads would then get a broken pipe, so the rest is read first.
 func (t *Trip) EndUpload(req *http.Request, res *http.Response, outcome *transport.Outcome) {
 	if t.writer == nil || t.body == nil || !t.body.drains || t.body.finished.Load() {
 		return
@@ -61,9 +49,7 @@ func (t *Trip) EndUpload(req *http.Request, res *http.Response, outcome *transpo
 	if !sending && !t.body.touched.Load() {
 		return
 	}
-	if server, _ := req.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); server == nil || !server.EnableFullDuplex {
-		t.writer.Header().Set("Connection", "close")
-	}
+	subroute.CloseAfterResponse(t.writer, req)
 	switch {
 	case res == nil && outcome.Reason != policy.TimeExhausted:
 		t.body.awaitRest(req, func() {})
@@ -91,10 +77,12 @@ func (r *earlyResponse) Close() error {
 
 // clientBody notes how far the body has been read. Caddy's own cannot be closed during a read.
 type clientBody struct {
-	drains                    bool
-	touched, finished, closed atomic.Bool
-	left                      atomic.Int64 // negative if unknown
-	moved                     chan struct{}
+	drains            bool
+	touched, finished atomic.Bool
+	left              atomic.Int64 // negative if unknown
+
+	once            sync.Once
+	closing, closed chan struct{}
 
 	mu     sync.Mutex
 	source io.ReadCloser
@@ -103,53 +91,48 @@ type clientBody struct {
 func (b *clientBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	defer b.signal()
 	b.touched.Store(true)
 	n, err := b.source.Read(p)
-	if b.left.Add(-int64(n)) == 0 || err != nil {
+	left := b.left.Add(-int64(n))
+	if left == 0 || err != nil {
 		b.finished.Store(true)
 	}
 	return n, err
 }
 
-func (b *clientBody) signal() {
-	select {
-	case b.moved <- struct{}{}:
-	default:
-	}
-}
-
 func (b *clientBody) hasRest() bool {
-	return b.drains && b.touched.Load() && !b.finished.Load() && !b.closed.Load() && b.left.Load() <= drainBytes
+	return b.drains && b.touched.Load() && !b.finished.Load() && b.left.Load() <= subroute.MaxDrain
 }
 
-// Close comes on a goroutine of its own if the body is partly read.
+// Close reads the rest of the body first. It comes on a goroutine of its own if the body is partly read.
 func (b *clientBody) Close() error {
-	done := func() { b.closed.Store(true); b.signal() }
-	defer done()
-	if b.hasRest() {
-		if _, err := io.CopyN(io.Discard, b, drainBytes); err == nil {
-			done() // there is more, and closing may wait for it
+	b.once.Do(func() {
+		close(b.closing)
+		if b.hasRest() && !subroute.Drain(b) {
+			close(b.closed) // The client has more to send, and closing the source may wait for that.
+		} else {
+			defer close(b.closed)
 		}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.source.Close()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		_ = b.source.Close()
+	})
+	return nil
 }
 
-// awaitRest waits for Close to read the rest, for as long as the client keeps sending. It waits for the
-// closing too, so that no error route can take the drained body for an empty one.
+// awaitRest waits for all of Close, so that no error route can take the drained body for an empty one.
 func (b *clientBody) awaitRest(req *http.Request, before func()) {
 	if !b.hasRest() {
 		return
 	}
-	for before(); !b.closed.Load(); {
-		select {
-		case <-b.moved:
-		case <-time.After(drainPatience):
-			return
-		case <-req.Context().Done():
-			return
-		}
+	before()
+	select {
+	case <-b.closing:
+	case <-time.After(subroute.DrainPatience):
+		return
+	}
+	select {
+	case <-b.closed:
+	case <-req.Context().Done():
 	}
 }

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"time"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/module/internal/jsonset"
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 )
 
 // body is the client's, recorded once for all targets. A request without one has no recording.
@@ -37,7 +35,7 @@ func (b *body) rewind() bool     { return b.recording == nil || b.recording.Rewi
 func (b *body) broken() bool     { return b.recording != nil && b.recording.Err() != nil }
 
 // give sets the body of a target's request. It returns what the target's transport can borrow, or else a refusal.
-func (b *body) give(req *http.Request, edits []jsonset.Edit, h *Handler, expand func(string) string) (replay.Lender, *refusal.Refusal, error) {
+func (b *body) give(req *http.Request, edits []jsonset.Edit, h *Handler, expand func(string) string) (replay.Lender, *outcome.Refusal, error) {
 	if b.recording == nil {
 		return nil, nil, nil
 	}
@@ -61,19 +59,11 @@ func (b *body) readAhead(r *http.Request) {
 }
 
 // protect stops an HTTP/1 server from reading on in a body that the recording is still reading.
-// To keep the connection it would do so before it writes the response, and take bytes out of the upload.
 func (b *body) protect(w http.ResponseWriter, r *http.Request) {
-	if r.ProtoMajor != 1 || b.recording == nil || !b.recording.Arriving() {
-		return
-	}
-	if server, _ := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); server == nil || !server.EnableFullDuplex {
-		w.Header().Set("Connection", "close")
-		b.closing = true
-	}
+	b.closing = r.ProtoMajor == 1 && b.recording != nil && b.recording.Arriving() && subroute.CloseAfterResponse(w, r)
 }
 
-// drain follows protect, once the outcome is complete. A client that writes all of its body before it reads
-// would get a broken pipe, so this reads as much of the rest as Go's server would have. written may be nil.
+// drain follows protect, once the outcome is complete. written is nil if that is an error.
 func (b *body) drain(written http.ResponseWriter) {
 	if !b.closing || !b.recording.Arriving() {
 		return
@@ -81,7 +71,10 @@ func (b *body) drain(written http.ResponseWriter) {
 	if written != nil {
 		_ = http.NewResponseController(written).Flush()
 	}
-	b.recording.Drain(256<<10, time.Second)
+	if rest := b.recording.Rest(subroute.MaxDrain); rest != nil {
+		defer rest.Abort()
+		subroute.Drain(rest)
+	}
 }
 
 // seal says that no other target will need the body.

@@ -11,13 +11,13 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/module/internal/jsonset"
 )
 
 // change is give for a target with json_set, which needs the whole body first.
-func (b *body) change(req *http.Request, edits []jsonset.Edit, h *Handler, expand func(string) string) (replay.Lender, *refusal.Refusal, error) {
+func (b *body) change(req *http.Request, edits []jsonset.Edit, h *Handler, expand func(string) string) (replay.Lender, *outcome.Refusal, error) {
 	if req.ContentLength > h.store.MaxSize {
 		return nil, tooLarge(h.store), nil
 	}
@@ -28,7 +28,7 @@ func (b *body) change(req *http.Request, edits []jsonset.Edit, h *Handler, expan
 	case size > h.store.MaxSize:
 		return nil, tooLarge(h.store), nil
 	case !b.recording.Replayable():
-		return nil, &refusal.Refusal{
+		return nil, &outcome.Refusal{
 			Status: http.StatusServiceUnavailable, Type: "no_room_for_body", RetryAfter: time.Second,
 			Message: "The proxy has to change this request's body, and has no room for it at the moment.",
 		}, nil
@@ -56,7 +56,7 @@ func (e editedBody) Lend() (giveBack func()) { return e.recording.Lend() }
 
 // edit has the body in memory only while it holds one of the few places in editing.
 func edit(ctx context.Context, original *io.SectionReader, edits []jsonset.Edit, editing chan struct{}, expand func(string) string,
-) ([]jsonset.Splice, *refusal.Refusal, error) {
+) ([]jsonset.Splice, *outcome.Refusal, error) {
 	select {
 	case editing <- struct{}{}:
 		defer func() { <-editing }()
@@ -69,7 +69,7 @@ func edit(ctx context.Context, original *io.SectionReader, edits []jsonset.Edit,
 	}
 	splices, err := jsonset.Apply(document, edits, expand)
 	if err != nil {
-		return nil, &refusal.Refusal{
+		return nil, &outcome.Refusal{
 			Status: http.StatusBadRequest, Type: "invalid_json",
 			Message: "The proxy has to change this request's JSON body, but " + err.Error() + ".",
 		}, nil
@@ -77,8 +77,8 @@ func edit(ctx context.Context, original *io.SectionReader, edits []jsonset.Edit,
 	return splices, nil, nil
 }
 
-func tooLarge(store *replay.Store) *refusal.Refusal {
-	return &refusal.Refusal{
+func tooLarge(store *replay.Store) *outcome.Refusal {
+	return &outcome.Refusal{
 		Status: http.StatusRequestEntityTooLarge, Type: "body_too_large",
 		Message: fmt.Sprintf("The proxy has to change this request's body, and can do so only up to %d bytes.", store.MaxSize),
 	}

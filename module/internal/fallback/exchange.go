@@ -8,9 +8,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
-	"github.com/caddy-retry/caddy-retry/policy"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 )
 
 // exchange is one request, until a target's answer or a refusal has been handed on.
@@ -23,7 +22,6 @@ type exchange struct {
 	body      body
 	tour      tour
 	mayRepeat bool // by its method
-	exposed   bool // some target may have carried it out
 	continued bool // the client has been told to send its body
 	moves     int
 }
@@ -48,20 +46,22 @@ func (x *exchange) serve() error {
 	}
 }
 
-// mayMove reports whether the request can go to another target after v.
-func (x *exchange) mayMove(v verdict) bool {
-	return v.why != "" && (x.mayRepeat || !v.exposed) && x.body.replayable()
+// maySendAgain reports whether the request can be sent anywhere else, after it has got this far at a target.
+func (x *exchange) maySendAgain(level outcome.Level) bool {
+	return x.mayRepeat || level < outcome.MayHaveRun
 }
 
-// statusClientClosed is what Caddy logs for a client that has left.
-const statusClientClosed = 499
+// mayMove reports whether the request can go to another target.
+func (x *exchange) mayMove(why reason, level outcome.Level) bool {
+	return why != "" && x.maySendAgain(level) && x.body.replayable()
+}
 
 func (x *exchange) refuse() error {
 	if err := x.r.Context().Err(); errors.Is(err, context.Canceled) {
-		return caddyhttp.Error(statusClientClosed, err)
+		return caddyhttp.Error(subroute.StatusClientLeft, err)
 	}
 	p := x.tour.prospect(nobody)
-	own := refusal.Refusal{
+	own := outcome.Refusal{
 		Status: http.StatusServiceUnavailable, Type: "no_target_available", RetryAfter: max(p.soonest, time.Second),
 		Message: "Every target behind this proxy has failed or is rate limited, and none comes free in time.",
 	}
@@ -73,12 +73,8 @@ func (x *exchange) refuse() error {
 	return x.answer(own)
 }
 
-func (x *exchange) answer(own refusal.Refusal) error {
-	// A handler around this one must not take the answer for a sign that the request was carried out.
-	around := passage.From(x.r.Context())
-	around.Enter()
-	around.Leave(passage.Report{Kind: policy.KindStatus, Refusal: own.RetryAfter > 0, Hint: own.RetryAfter})
+func (x *exchange) answer(own outcome.Refusal) error {
 	x.body.protect(x.w, x.r)
 	defer x.body.drain(x.w)
-	return own.Write(x.w)
+	return own.Write(x.w, x.r)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/module/internal/jsonset"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -92,17 +93,10 @@ func (t *target) provision(ctx caddy.Context, written settings.Target) (err erro
 	if t.edits, err = written.Edits(); err != nil {
 		return err
 	}
-	var routes caddyhttp.RouteList
-	if err := caddy.StrictUnmarshalJSON(written.Routes.RawMessage, &routes); err != nil {
-		return fmt.Errorf("routes: %w", err)
-	}
-	if err := routes.Provision(ctx); err != nil {
-		return err
-	}
-	t.routes = routes.Compile(caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		return r.Context().Value(t).(caddyhttp.Handler).ServeHTTP(w, r) // from the scope, so that this is compiled only once
-	}))
-	return nil
+	t.routes, err = subroute.Provision(ctx, written.Routes.RawMessage, func(w http.ResponseWriter, r *http.Request) error {
+		return r.Context().Value(t).(caddyhttp.Handler).ServeHTTP(w, r) // The scope has the next handler, so routes are compiled once.
+	})
+	return err
 }
 
 // Cleanup lets go of shared state. Requests in flight go on with what they have.

@@ -19,19 +19,19 @@ func newJournal(logger *zap.Logger, name string) journal {
 	}))}
 }
 
-func (j journal) moved(from, to stop, v verdict, status int) {
+func (j journal) moved(from, to stop, why reason, status int) {
 	if entry := j.Check(zap.InfoLevel, "leaving target"); entry != nil {
 		next := zap.Skip() // the request waits first
 		if to.target != nil {
 			next = zap.String("next", to.name)
 		}
-		entry.Write(zap.String("target", from.name), zap.String("reason", string(v.why)), zap.Int("status", status), next)
+		entry.Write(zap.String("target", from.name), zap.String("reason", string(why)), zap.Int("status", status), next)
 	}
 }
 
-func (j journal) benched(target string, v verdict, d time.Duration) {
-	j.Warn("target benched", zap.String("target", target), zap.String("reason", string(v.why)),
-		zap.Duration("for", d), zap.Bool("hinted", v.hint > 0))
+func (j journal) benched(target string, why reason, hinted bool, d time.Duration) {
+	j.Warn("target benched", zap.String("target", target), zap.String("reason", string(why)),
+		zap.Duration("for", d), zap.Bool("hinted", hinted))
 }
 
 func (j journal) restored(target string) { j.Info("target is back", zap.String("target", target)) }

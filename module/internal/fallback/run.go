@@ -2,16 +2,14 @@ package fallback
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
-	"github.com/caddy-retry/caddy-retry/module/internal/cutoff"
-	"github.com/caddy-retry/caddy-retry/module/internal/witness"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -20,63 +18,64 @@ type run struct {
 	x *exchange
 	stop
 
-	scope   scope
-	writer  writer
-	witness *witness.Witness
-	cancel  context.CancelFunc
+	scope  scope
+	writer writer
+	inner  *subroute.Run
 
 	decided atomic.Bool
-	left    bool // the request moves on
-	onward  stop // where to; the zero value if it must wait first
+	level   outcome.Level // how far the request has got here, once that is decided
+	left    bool          // the request moves on
+	onward  stop          // where to; the zero value if it must wait first
 }
 
 // drainTime is how long an answer that nobody will see may take to end, which saves its connection.
 const drainTime = 50 * time.Millisecond
 
-func (r *run) serve() (err error) {
+func (r *run) serve() error {
 	x := r.x
-	var ctx context.Context
-	ctx, r.cancel = cutoff.WithCancel(x.r.Context())
-	defer r.end()
+	defer r.abandonIfUndecided()
 	r.writer = writer{run: r, client: x.w, before: x.w.Header().Clone()}
 	req := r.scope.open(x.r, &r.writer, r.target, x.next)
-
 	lender, own, err := x.body.give(req, r.edits, x.h, r.scope.expand)
 	if own != nil {
 		return x.answer(*own)
 	} else if err != nil {
 		return caddyhttp.Error(http.StatusBadRequest, err)
 	}
-	r.scope.Context, r.witness = witness.Watch(ctx, passage.Terms{Elsewhere: r.elsewhere, TakesOver: r.takesOver, Body: lender})
 
-	err = r.routes.ServeHTTP(&r.writer, req)
-	switch {
-	case r.left:
-	case r.decided.Load():
-		r.scope.publishVars() // handlers such as log_append set some on their way out
-		x.body.drain(x.w)
-	case err == nil: // nothing was written
-		r.decide(http.StatusOK, nil)
-		x.body.drain(nil)
-	case r.decide(statusOf(err), err):
-		x.body.drain(nil)
-		x.body.handBack(x.r, x.mayRepeat || !x.exposed)
+	terms := outcome.Terms{NoResend: !x.mayRepeat, Elsewhere: r.elsewhere, TakesOver: r.takesOver, Body: lender}
+	r.inner = subroute.Begin(x.r.Context(), terms, x.h.values.Refusals)
+	defer r.inner.End()
+	r.scope.Context = r.inner.Context
+	err = subroute.Serve(r.routes, &r.writer, req)
+	if !r.left || subroute.Crash(err) != nil { // A reverse_proxy aborts when the answer that was left is cut off.
+		r.finish(subroute.PassOn(err))
+	}
+	if r.left {
+		r.writer.undo()
 	}
 	return err
 }
 
-// end is deferred. A reverse_proxy aborts with a panic when the answer that it copies is cut off.
-func (r *run) end() {
-	r.cancel()
+// finish follows routes that have returned, unless the request has already moved on.
+func (r *run) finish(err error) {
+	x := r.x
+	switch {
+	case r.decided.Load():
+		r.scope.publishVars() // Handlers such as log_append set some on their way out.
+		x.body.drain(x.w)
+	case err == nil: // The routes wrote nothing.
+		r.decide(http.StatusOK, nil)
+		x.body.drain(nil)
+	case r.decide(subroute.StatusOf(err), err):
+		x.body.drain(nil)
+		x.body.handBack(x.r, x.maySendAgain(r.level))
+	}
+}
+
+func (r *run) abandonIfUndecided() {
 	if !r.decided.Load() {
 		r.ticket.abandon()
-	}
-	if !r.left {
-		return
-	}
-	r.writer.undo()
-	if value := recover(); value != nil && value != http.ErrAbortHandler {
-		panic(value)
 	}
 }
 
@@ -84,19 +83,11 @@ func (r *run) end() {
 func (r *run) decide(status int, err error) (commit bool) {
 	x := r.x
 	r.decided.Store(true)
-	report := r.witness.Report(status, err)
-	if report.Reason == "" && status >= http.StatusMultipleChoices { // no transport has read the hint
-		report.Hint = (&policy.Failure{Response: &http.Response{Header: r.writer.Header()}, Now: time.Now()}).Hint()
-	}
-	v := x.h.judge(report, status, err != nil)
-	x.exposed = x.exposed || v.exposed
-	if x.r.Context().Err() != nil || x.body.broken() { // the client's doing
+	report := r.inner.Report(status, err)
+	r.level = report.Level
+	if x.r.Context().Err() != nil || x.body.broken() { // That is the client's doing, and says nothing of the target.
 		r.ticket.abandon()
-	} else if r.report(v); x.mayMove(v) && r.moveOn() {
-		r.seat.countMove(v.why)
-		x.moves++
-		x.h.log.moved(r.stop, r.onward, v, status)
-		time.AfterFunc(drainTime, r.cancel)
+	} else if r.leave(report, status, err != nil) {
 		return false
 	}
 	r.seat.answered.Add(1)
@@ -113,10 +104,28 @@ func (r *run) decide(status int, err error) (commit bool) {
 	return true
 }
 
-// report tells the other requests what v shows about the target.
-func (r *run) report(v verdict) {
+// leave moves the request on, if the target has failed it and it can go elsewhere.
+func (r *run) leave(report outcome.Report, status int, failed bool) (left bool) {
+	x := r.x
+	if report.Reason == "" && status >= http.StatusMultipleChoices { // No transport has read the hint.
+		report.Hint = (&policy.Failure{Response: &http.Response{Header: r.writer.Header()}, Now: time.Now()}).Hint()
+	}
+	why := x.h.reasonToLeave(report, status, failed)
+	r.noteHealth(why, report.Hint)
+	if !x.mayMove(why, r.level) || !r.moveOn() {
+		return false
+	}
+	r.seat.countMove(why)
+	x.moves++
+	x.h.log.moved(r.stop, r.onward, why, status)
+	time.AfterFunc(drainTime, r.inner.CutOff)
+	return true
+}
+
+// noteHealth tells the other requests what this one has shown about the target.
+func (r *run) noteHealth(why reason, hint time.Duration) {
 	h := r.x.h
-	switch v.why {
+	switch why {
 	case "":
 		if r.ticket.succeed() {
 			h.log.restored(r.name)
@@ -125,11 +134,11 @@ func (r *run) report(v verdict) {
 	case heldBack: // the transport remembers that itself, and asking it again costs the upstream nothing
 		r.ticket.abandon()
 	default:
-		if benched := r.ticket.fail(v.why, v.hint, h.values.Bench); benched > 0 {
-			h.log.benched(r.name, v, benched)
+		if benched := r.ticket.fail(why, hint, h.values.Bench); benched > 0 {
+			h.log.benched(r.name, why, hint > 0, benched)
 		}
 	}
-	r.x.tour.note(r.stop, v)
+	r.x.tour.note(r.stop, why, hint)
 }
 
 // moveOn secures what the next run needs: a target or the time to wait for one, and the body.
@@ -154,8 +163,10 @@ func (r *run) elsewhere() bool {
 }
 
 // takesOver spares it the wait for a hint. When no target is free, the handler still knows best which comes free first.
-func (r *run) takesOver(report passage.Report, status int) bool {
-	if r.decided.Load() || !r.x.mayMove(r.x.h.judge(report, cmp.Or(status, http.StatusBadGateway), status == 0)) {
+func (r *run) takesOver(kind policy.Kind) bool {
+	report := r.inner.Preview(kind)
+	why := r.x.h.reasonToLeave(report, cmp.Or(report.Last.Status, http.StatusBadGateway), kind != policy.KindStatus)
+	if r.decided.Load() || !r.x.mayMove(why, report.Level) {
 		return false
 	}
 	others := r.x.tour.prospect(r.index)

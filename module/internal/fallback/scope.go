@@ -74,22 +74,12 @@ func (s *scope) placeholder(key string) (any, bool) {
 	case key == targetPlaceholder:
 		return s.target.name, true
 	case key == uuidPlaceholder: // made on first use, and the same at every target
-	case s.lowerCaseHeader(key) != nil:
-		return strings.Join(s.lowerCaseHeader(key), ","), true
 	case strings.HasPrefix(key, "http.request."), strings.HasPrefix(key, "http.vars."), strings.HasPrefix(key, "http.response."):
 		if value, ok := s.describe(key); ok {
 			return value, true
 		}
 	}
 	return withoutFiles(&s.inherited, key)
-}
-
-// lowerCaseHeader finds a header that retry_dedupe hides from net/http, and so from Caddy's placeholders.
-func (s *scope) lowerCaseHeader(key string) []string {
-	if name, ok := strings.CutPrefix(key, "http.request.header."); ok && s.req.Header.Values(name) == nil {
-		return s.req.Header[strings.ToLower(name)]
-	}
-	return nil
 }
 
 // describe has Caddy's placeholders follow the target's request. Caddy binds them only to a request of its

@@ -56,11 +56,11 @@ func (t *tour) next() (s stop, ok bool) {
 	return stop{}, false
 }
 
-func (t *tour) note(s stop, v verdict) {
+func (t *tour) note(s stop, why reason, hint time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if v.hint > 0 {
-		t.visits[s.index].notBefore, t.visits[s.index].cause = time.Now().Add(min(v.hint, longestBench)), v.why
+	if hint > 0 {
+		t.visits[s.index].notBefore, t.visits[s.index].cause = time.Now().Add(min(hint, longestBench)), why
 	}
 }
 

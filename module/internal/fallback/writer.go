@@ -83,7 +83,7 @@ func (w *writer) Write(p []byte) (int, error) {
 	if w.state == undecided && w.decide(http.StatusOK) || w.state == passing {
 		return w.client.Write(p)
 	}
-	return len(p), w.run.scope.Err() // which ends an answer that would go on for ever
+	return len(p), w.run.inner.WriteError()
 }
 
 // FlushError is for [http.ResponseController].

@@ -6,12 +6,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/wire"
@@ -66,7 +64,7 @@ func (a *Attempt) Status() int {
 func (a *Attempt) finish(ctx context.Context, secure bool, res *http.Response, err error) {
 	switch {
 	case err != nil:
-		a.Kind, a.Delivery = wire.Classify(err, a.watch.stage())
+		a.Kind, a.Delivery = wire.Classify(err, a.watch.monitor.Stage())
 		if a.Kind == policy.KindTLS && !secure {
 			a.Kind = policy.KindRefused
 		}
@@ -84,13 +82,11 @@ func (a *Attempt) finish(ctx context.Context, secure bool, res *http.Response, e
 	}
 }
 
-var errCutOff = &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET}
-
 // ownError replaces a cancellation that is not this request's. net/http can give a request that of another
 // which shared its connection or its dial, and a proxy would take that to mean that the client has left.
 func ownError(ctx context.Context, err error) error {
 	if ctx.Err() == nil && (errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "operation was canceled")) {
-		return errCutOff
+		return wire.ErrReset
 	}
 	return err
 }

@@ -129,7 +129,7 @@ func (r *race) hedge(now time.Time) {
 
 func (run *runner) timeOut() {
 	run.abandon()
-	if run.expire(); run.watch.stage() != wire.Connecting {
+	if run.expire(); run.watch.monitor.Stage() != wire.Connecting {
 		return
 	}
 	// That proves nothing until the round trip has returned, which a cancelled one does at once.
@@ -137,7 +137,7 @@ func (run *runner) timeOut() {
 	if !run.Overdue {
 		select {
 		case <-run.returned:
-			if run.watch.stage() == wire.Connecting {
+			if run.watch.monitor.Stage() == wire.Connecting {
 				run.Delivery = wire.Unreached
 			}
 		case <-time.After(grace):

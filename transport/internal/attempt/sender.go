@@ -94,10 +94,13 @@ func (s *Sender) prepare(o *Order, permit upstream.Permit, body sentBody, raced 
 	s.Made++
 	a := &Attempt{Permit: permit, url: *o.Request.URL, body: body, sender: s, cutoff: o.Cutoff}
 	ctx := o.Request.Context()
-	resendable := !s.Upload.present() && resentForItsKey(o.Request)
+	resendable := s.Upload.Absent() && !IsReadOnly(o.Request.Method) && wire.HasKey(o.Request.Header)
 	if raced || resendable {
 		a.began = time.Now()
-		ctx, a.watch.cancel = context.WithCancel(ctx)
+		ctx, a.watch.cancel = context.WithCancelCause(ctx)
+	}
+	if resendable {
+		a.watch.monitor.StopResends(o.Request.Header, a.watch.cancel)
 	}
 	if s.Context != nil {
 		if own := s.Context(ctx, s.Made); own != nil {
@@ -106,7 +109,7 @@ func (s *Sender) prepare(o *Order, permit upstream.Permit, body sentBody, raced 
 	}
 	a.watch.attach(ctx)
 	if resendable || s.Timeout > 0 || !o.Cutoff.IsZero() {
-		a.watch.noteProtocol(resendable)
+		a.watch.followHeaders()
 	}
 
 	a.req = *o.Request.WithContext(&a.watch)
@@ -122,11 +125,6 @@ func (s *Sender) prepare(o *Order, permit upstream.Permit, body sentBody, raced 
 		a.req.Header.Set(s.Header, strconv.Itoa(s.Made))
 	}
 	return a
-}
-
-// resentForItsKey reports a request that net/http, if it has no body, takes to be safe only because of a header.
-func resentForItsKey(req *http.Request) bool {
-	return !IsReadOnly(req.Method) && (req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil)
 }
 
 // IsReadOnly reports a method that has no side effects.

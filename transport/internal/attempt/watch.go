@@ -2,7 +2,6 @@ package attempt
 
 import (
 	"context"
-	"crypto/tls"
 	"net/http/httptrace"
 	"net/textproto"
 	"strings"
@@ -16,13 +15,12 @@ import (
 // It is the attempt's context, in which its trace stands in for the caller's.
 type watch struct {
 	context.Context
-	cancel  context.CancelFunc // nil if nothing can cut the attempt short
+	cancel  context.CancelCauseFunc // nil if nothing can cut the attempt short
 	trace   httptrace.ClientTrace
 	callers *httptrace.ClientTrace
 
-	reached     atomic.Int32 // a wire.Stage
+	monitor     wire.Monitor
 	multiplexed atomic.Bool
-	sentOnce    atomic.Bool // it has gone out over HTTP/1, and must not do so again
 
 	mu    sync.Mutex
 	ended bool
@@ -66,43 +64,27 @@ func (w *watch) Value(key any) any {
 	return w.Context.Value(key)
 }
 
-func (w *watch) stage() wire.Stage { return wire.Stage(w.reached.Load()) }
-
 func (w *watch) getConn(address string) {
-	if !w.reached.CompareAndSwap(int32(wire.Unseen), int32(wire.Connecting)) {
-		if w.sentOnce.Load() {
-			w.cancel() // net/http is about to resend; the stage stays, since a failed dial now proves nothing
-		} else {
-			w.reached.CompareAndSwap(int32(wire.Connected), int32(wire.Reconnecting))
-		}
-	}
+	w.monitor.GetConn()
 	if w.callers.GetConn != nil {
 		w.callers.GetConn(address)
 	}
 }
 
 func (w *watch) gotConn(info httptrace.GotConnInfo) {
-	w.reached.Store(int32(wire.Connected))
-	if w.sentOnce.Load() && info.Conn != nil {
-		// HTTP/1 writes before it looks at its context. HTTP/2 does look, and shares its connection.
-		if secure, ok := info.Conn.(*tls.Conn); !ok || secure.ConnectionState().NegotiatedProtocol != "h2" {
-			_ = info.Conn.Close()
-		}
-	}
+	w.monitor.GotConn(info)
 	if w.callers.GotConn != nil {
 		w.callers.GotConn(info)
 	}
 }
 
-// noteProtocol tells HTTP/1 from its successors by the header fields that go out.
-// With once, it stops net/http from sending the request a second time over HTTP/1.
-func (w *watch) noteProtocol(once bool) {
+// followHeaders tells HTTP/1 from its successors by the header fields that go out.
+func (w *watch) followHeaders() {
 	w.trace.WroteHeaderField = func(name string, values []string) {
 		if strings.HasPrefix(name, ":") {
 			w.multiplexed.Store(true)
-		} else if once && name == "Host" {
-			w.sentOnce.Store(true)
 		}
+		w.monitor.WroteHeaderField(name, values)
 		if w.callers.WroteHeaderField != nil {
 			w.callers.WroteHeaderField(name, values)
 		}
@@ -122,7 +104,7 @@ func (w *watch) interim(code int, header textproto.MIMEHeader) error {
 
 func (w *watch) end() {
 	if w.cancel != nil {
-		w.cancel()
+		w.cancel(nil)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.ended = true

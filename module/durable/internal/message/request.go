@@ -18,14 +18,14 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
 )
 
 const userID = "http.auth.user.id"
 
 // ReadBody reads the whole body, and leaves it in r to be read again. If it cannot, it gives the answer for that.
-func ReadBody(r *http.Request, limit int64) ([]byte, *refusal.Refusal) {
+func ReadBody(r *http.Request, limit int64) ([]byte, *outcome.Refusal) {
 	var body []byte
 	var err error
 	if r.ContentLength <= limit && r.Body != nil {
@@ -38,14 +38,14 @@ func ReadBody(r *http.Request, limit int64) ([]byte, *refusal.Refusal) {
 	case r.ContentLength > limit || int64(len(body)) > limit:
 		return nil, tooLarge(limit)
 	case err != nil:
-		return nil, &refusal.Refusal{Status: http.StatusBadRequest, Type: "body_incomplete", Message: "The request's body broke off."}
+		return nil, &outcome.Refusal{Status: http.StatusBadRequest, Type: "body_incomplete", Message: "The request's body broke off."}
 	}
 	setBody(r, body)
 	return body, nil
 }
 
-func tooLarge(limit int64) *refusal.Refusal {
-	return &refusal.Refusal{
+func tooLarge(limit int64) *outcome.Refusal {
+	return &outcome.Refusal{
 		Status: http.StatusRequestEntityTooLarge, Type: "body_too_large",
 		Message: fmt.Sprintf("The request's body is larger than %d bytes.", limit),
 	}
@@ -65,8 +65,8 @@ func Original(r *http.Request) (method string, target *url.URL) {
 	return original.Method, original.URL
 }
 
-// Freeze returns all of a request that a later attempt needs.
-func Freeze(r *http.Request, body []byte) *queue.Request {
+// ToStored returns all of a request that a later attempt needs.
+func ToStored(r *http.Request, body []byte) *queue.Request {
 	ctx := r.Context()
 	_, original := Original(r)
 	q := &queue.Request{
@@ -83,7 +83,7 @@ func Freeze(r *http.Request, body []byte) *queue.Request {
 	if r.TLS != nil {
 		q.TLS = &queue.TLS{ServerName: r.TLS.ServerName, Protocol: r.TLS.NegotiatedProtocol, Version: r.TLS.Version, CipherSuite: r.TLS.CipherSuite}
 	}
-	freezeVars(ctx, q)
+	storeVars(ctx, q)
 	q.User = Fill(r, "{"+userID+"}")
 	carrier := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(ctx, carrier)
@@ -91,8 +91,8 @@ func Freeze(r *http.Request, body []byte) *queue.Request {
 	return q
 }
 
-// Thaw makes a stored request one that server might just have received.
-func Thaw(ctx context.Context, q *queue.Request, w http.ResponseWriter, server *caddyhttp.Server) (*http.Request, error) {
+// FromStored makes a stored request one that server might just have received.
+func FromStored(ctx context.Context, q *queue.Request, w http.ResponseWriter, server *caddyhttp.Server) (*http.Request, error) {
 	original, err1 := url.ParseRequestURI(q.OriginalURI)
 	target, err2 := url.ParseRequestURI(q.URI)
 	if err1 != nil || err2 != nil {
@@ -116,7 +116,7 @@ func Thaw(ctx context.Context, q *queue.Request, w http.ResponseWriter, server *
 	replacer := caddy.NewReplacer()
 	r = caddyhttp.PrepareRequest(r.WithContext(context.WithValue(ctx, http.LocalAddrContextKey, local)), replacer, w, server)
 	r.URL, r.RequestURI = target, q.URI
-	thawVars(r.Context(), q)
+	restoreVars(r.Context(), q)
 	if q.User != "" {
 		replacer.Set(userID, q.User)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 )
 
-// freezeVars keeps the variables that are plain data. The rest are handlers' own state, which ends with the request.
-func freezeVars(ctx context.Context, q *queue.Request) {
+// storeVars keeps the variables that are plain data. The rest are handlers' own state, which ends with the request.
+func storeVars(ctx context.Context, q *queue.Request) {
 	q.Vars, q.JSONVars = map[string]string{}, map[string][]byte{}
 	for name, value := range ctx.Value(caddyhttp.VarsCtxKey).(map[string]any) {
 		switch value.(type) {
@@ -26,7 +26,7 @@ func freezeVars(ctx context.Context, q *queue.Request) {
 	q.TrustedProxy, _ = caddyhttp.GetVar(ctx, caddyhttp.TrustedProxyVarKey).(bool)
 }
 
-func thawVars(ctx context.Context, q *queue.Request) {
+func restoreVars(ctx context.Context, q *queue.Request) {
 	for name, text := range q.Vars {
 		caddyhttp.SetVar(ctx, name, text)
 	}

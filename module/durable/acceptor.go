@@ -9,19 +9,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/passage"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
-	"github.com/caddy-retry/caddy-retry/internal/refusal"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
-	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// door is the side of a queue that clients see.
-type door struct {
+// acceptor is the side of a queue that clients see.
+type acceptor struct {
 	app    *app
 	queue  *queue.Queue
 	values *settings.QueueValues
@@ -30,43 +27,26 @@ type door struct {
 	orderBy, uniqueBy *message.Template
 }
 
-var (
-	queueFull = refusal.Refusal{
-		Status: http.StatusServiceUnavailable, Type: "queue_full", RetryAfter: 10 * time.Second,
-		Message: "Too many requests are waiting for delivery. Try again.",
-	}
-	keyReused = refusal.Refusal{
-		Status: http.StatusUnprocessableEntity, Type: "idempotency_key_reused",
-		Message: "This key was first used for a different request. Use a new key for a new request.",
-	}
-	noSuchDelivery = refusal.Refusal{Status: http.StatusNotFound, Type: "unknown_delivery", Message: "No delivery has this id, or it has expired."}
-	diedUnanswered = refusal.Refusal{
-		Status: http.StatusBadGateway, Type: "delivery_dead",
-		Message: "The delivery was given up without an answer from the upstream. It is kept for an operator.",
-	}
-)
-
-func (d *door) accept(w http.ResponseWriter, r *http.Request) error {
-	showKeys(r)
-	body, refused := message.ReadBody(r, d.values.MaxBody)
+func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
+	body, refused := message.ReadBody(r, a.values.MaxBody)
 	if refused != nil {
-		return refused.Write(w)
+		return refused.Write(w, r)
 	}
-	e, err := d.app.hold(r.Context())
+	e, err := a.app.hold(r.Context())
 	if err != nil {
-		return d.refuse(w, r, err)
+		return a.refuse(w, r, err)
 	}
 	defer e.Release()
-	delivery, repeat, err := e.Queues.Accept(d.queue, message.Freeze(r, body), d.keys(r, body))
+	delivery, repeat, err := e.Queues.Accept(a.queue, message.ToStored(r, body), a.keys(r, body))
 	if err != nil {
-		return d.refuse(w, r, err)
+		return a.refuse(w, r, err)
 	}
-	reportStored(r)
+	noteMayRun(r) // That holds whatever its client is answered, since an operator can redeliver even a dead request.
 	if !repeat {
-		d.counts.Accepted.Add(1)
+		a.counts.Accepted.Add(1)
 	}
 
-	if wait := waitFor(r.Header, d.values.Wait); wait > 0 {
+	if wait := waitFor(r.Header, a.values.Wait); wait > 0 {
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
 		if delivery = e.Queues.Await(ctx, delivery); delivery.State.Ended() {
@@ -80,35 +60,31 @@ func (d *door) accept(w http.ResponseWriter, r *http.Request) error {
 			}
 			if err == nil && delivery.State == queue.Dead {
 				w.Header().Set("Retry-Delivery-Id", delivery.ID)
-				return diedUnanswered.Write(w)
+				return diedUnanswered.Write(w, r)
 			}
 		}
 	}
 	return accepted(w, r, delivery)
 }
 
-// reportStored tells a handler around the queue that the request may be carried out, whatever its client
-// is answered. A refusal speaks only of the last attempt, and an operator can redeliver a dead request.
-func reportStored(r *http.Request) {
-	around := passage.From(r.Context())
-	around.Enter()
-	around.Leave(passage.Report{Kind: policy.KindStatus, Processed: true, ProcessedEarlier: true})
-}
-
-func (d *door) refuse(w http.ResponseWriter, r *http.Request, cause error) error {
+func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) error {
 	if errors.Is(cause, queue.ErrMismatch) {
-		return keyReused.Write(w)
+		return keyReused.Write(w, r)
 	}
-	if d.counts.Refused.Add(1); errors.Is(cause, queue.ErrFull) {
-		return refuseForNow(w, r, queueFull, cause)
+	a.counts.Refused.Add(1)
+	if errors.Is(cause, queue.ErrFull) {
+		return queueFull.Write(w, r)
 	}
-	return refuseForNow(w, r, storeUnavailable, cause)
+	if errors.Is(cause, store.ErrMaybeWritten) {
+		noteMayRun(r)
+	}
+	return storeUnavailable.Write(w, r)
 }
 
-func (d *door) keys(r *http.Request, body []byte) queue.Keys {
+func (a *acceptor) keys(r *http.Request, body []byte) queue.Keys {
 	var keys queue.Keys
-	keys.Order, _ = d.orderBy.Fill(r)
-	if unique, _ := d.uniqueBy.Fill(r); unique != "" {
+	keys.Order, _ = a.orderBy.Fill(r)
+	if unique, _ := a.uniqueBy.Fill(r); unique != "" {
 		caller, anonymous := callerOf(r)
 		keys.Unique = store.Hash(caller, unique)
 		keys.Fingerprint = fingerprint(r, body, anonymous)
@@ -157,7 +133,7 @@ func writeJSON[T any](w http.ResponseWriter, status int, value T) error {
 }
 
 // answerQuestion serves a request that asks after a delivery.
-func (d *door) answerQuestion(w http.ResponseWriter, r *http.Request) (asked bool, err error) {
+func (a *acceptor) answerQuestion(w http.ResponseWriter, r *http.Request) (asked bool, err error) {
 	_, target := message.Original(r) // a rewrite may have dropped the query
 	query, parameter := target.Query(), "retry_delivery"
 	if query.Has("retry_response") {
@@ -166,21 +142,21 @@ func (d *door) answerQuestion(w http.ResponseWriter, r *http.Request) (asked boo
 	if !query.Has(parameter) || r.Method == http.MethodOptions {
 		return false, nil
 	}
-	e, err := d.app.hold(r.Context())
+	e, err := a.app.hold(r.Context())
 	if err != nil {
-		return true, storeUnavailable.Write(w)
+		return true, storeUnavailable.Write(w, r)
 	}
 	defer e.Release()
 	var response *store.Response
-	delivery, err := e.Queues.Get(d.queue.Name, query.Get(parameter))
+	delivery, err := e.Queues.Get(a.queue.Name, query.Get(parameter))
 	if err == nil && parameter == "retry_response" {
 		response, err = e.Queues.Response(delivery)
 	}
 	switch {
 	case errors.Is(err, queue.ErrNotFound):
-		return true, noSuchDelivery.Write(w)
+		return true, noSuchDelivery.Write(w, r)
 	case err != nil:
-		return true, storeUnavailable.Write(w)
+		return true, storeUnavailable.Write(w, r)
 	case response != nil:
 		message.DropCookies(response) // a repeat is given the id too
 		return true, message.Replay(w, r, response)

@@ -1,6 +1,4 @@
-// Package refusal is the one form of the answers that come from the proxy and not from an upstream.
-// The SDKs of most APIs show such a message to their users.
-package refusal
+package outcome
 
 import (
 	"bytes"
@@ -13,7 +11,8 @@ import (
 	"time"
 )
 
-// Refusal is an answer with the body {"error":{"type":Type,"message":Message}}.
+// Refusal is an answer that comes from the proxy and not from an upstream. Its body is
+// {"error":{"type":Type,"message":Message}}, which the SDKs of most APIs show to their users.
 type Refusal struct {
 	Status  int
 	Type    string
@@ -46,24 +45,14 @@ func (r Refusal) Response() *http.Response {
 	}
 }
 
-// Listener is a response writer that must tell the proxy's own answers from an upstream's.
-type Listener interface {
-	// Refusing comes before a refusal with this status is written.
-	Refusing(status int)
+// Ending is the refusal as handlers see it.
+func (r Refusal) Ending() Ending {
+	return Ending{HeldBack: r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable, Hint: r.RetryAfter}
 }
 
-// Write is the refusal as a handler gives it.
-func (r Refusal) Write(w http.ResponseWriter) error {
-	for outer := w; ; {
-		if listener, ok := outer.(Listener); ok {
-			listener.Refusing(r.Status)
-		}
-		wrapper, ok := outer.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			break
-		}
-		outer = wrapper.Unwrap()
-	}
+// Write answers req with the refusal, and tells the handlers around that the answer is the proxy's own.
+func (r Refusal) Write(w http.ResponseWriter, req *http.Request) error {
+	From(req.Context()).End(r.Ending())
 	header, body := r.encode()
 	maps.Copy(w.Header(), header)
 	w.WriteHeader(r.Status)

@@ -1,0 +1,118 @@
+package durable
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
+	"github.com/caddy-retry/caddy-retry/policy"
+)
+
+// deliverer makes a queue's attempts, by running stored requests through the routes of deliver.
+type deliverer struct {
+	routes    caddyhttp.Handler
+	server    *caddyhttp.Server
+	readLimit int64 // of a response body: what is stored, or what a rule sees
+
+	tracer *tracer
+	counts *tally.Queue
+	logger *zap.Logger
+}
+
+var errNoRoute = errors.New("no directive in deliver answered the request")
+
+func newDeliverer(ctx caddy.Context, deliver json.RawMessage, readLimit int64, counts *tally.Queue) (*deliverer, error) {
+	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	if !ok {
+		return nil, errors.New("retry_queue works only in a server of the http app")
+	}
+	routes, err := subroute.Provision(ctx, deliver, func(http.ResponseWriter, *http.Request) error {
+		return caddyhttp.Error(http.StatusNotFound, errNoRoute) // Caddy's usual empty 200 would count as delivered.
+	})
+	return &deliverer{routes, server, readLimit, &tracer{ctx: ctx}, counts, ctx.Logger()}, err
+}
+
+func (c *deliverer) send(ctx context.Context, request *queue.Request) queue.Outcome {
+	run := subroute.Begin(ctx, outcome.Terms{OneAttempt: true, NoResend: true}, outcome.DefaultRefusals)
+	defer run.End()
+	w := run.Recorder(nil, c.readLimit)
+	r, err := message.FromStored(run.Context, request, w, c.server)
+	if err == nil {
+		err = subroute.Serve(c.tracer.around(c.routes, request.Traceparent), w, r)
+	}
+	if crash := subroute.Crash(err); crash != nil {
+		c.logger.Error("panic in deliver", zap.Error(crash), zap.ByteString("stack", crash.Stack))
+	}
+	return outcomeOf(w.Result(err), err)
+}
+
+// outcomeOf is a run of deliver as the queue sees it.
+func outcomeOf(result subroute.Recorded, err error) queue.Outcome {
+	o := queue.Outcome{Response: result.Response, Hint: result.Hint, HeldBack: result.HeldBack && result.Level <= outcome.Refused}
+	if o.Response != nil {
+		if result.BrokeOff && !o.Response.Truncated {
+			message.MarkBroken(o.Response)
+		}
+		return o
+	}
+	handler, _ := errors.AsType[caddyhttp.HandlerError](err)
+	// A handler's error has an id and a place in Caddy's source, which its cause is without.
+	o.Kind, o.Err = result.Kind, cmp.Or(handler.Err, err, context.Canceled)
+	switch {
+	case o.Kind == policy.KindStatus && handler.StatusCode != 0: // A handler has rejected it, or this is on_exhausted error.
+		o.Response = &store.Response{Status: handler.StatusCode}
+	case result.Overdue:
+		o.Kind, o.Err = policy.KindTimeout, errors.New("no response within attempt_timeout")
+	case o.Kind == "" && result.Level <= outcome.Refused: // The transport found no upstream.
+		o.Kind = policy.KindRefused
+	case o.Kind == "" || o.Kind == policy.KindStatus:
+		o.Kind = policy.KindOther
+	}
+	return o
+}
+
+func (c *deliverer) observe(d *queue.Delivery, o queue.Outcome) {
+	if !o.HeldBack {
+		c.counts.Attempts.Add(1)
+	}
+	level, text := zap.DebugLevel, "delivery postponed"
+	switch d.State {
+	case queue.Delivered:
+		c.counts.Delivered.Add(1)
+		c.counts.TimeToDelivery.Observe(time.Since(d.AcceptedAt).Seconds())
+		text = "delivered"
+	case queue.Dead:
+		c.counts.Dead.Add(1)
+		level, text = zap.WarnLevel, "delivery is dead"
+	case queue.Canceled:
+		return
+	default:
+	}
+	entry := c.logger.Check(level, text)
+	if entry == nil {
+		return
+	}
+	fields := []zap.Field{zap.String("name", d.Queue), zap.String("id", d.ID), zap.Int("attempts", d.Attempts), zap.String("reason", string(d.Reason))}
+	switch {
+	case o.Response == nil:
+		fields = append(fields, zap.String("kind", string(o.Kind)), zap.String("error", o.Describe()))
+	case errors.Is(o.Err, errNoRoute): // another handler's error may quote the request
+		fields = append(fields, zap.Int("status", o.Response.Status), zap.Error(errNoRoute))
+	default:
+		fields = append(fields, zap.Int("status", o.Response.Status))
+	}
+	entry.Write(fields...)
+}
