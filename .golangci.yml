@@ -28,6 +28,9 @@ linters:
         - require-error # require must not run off the test's goroutine
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [staticcheck] # such a name is deprecated only for other modules
+        text: "SA1019: .* for this module's own"
 formatters:
   enable: [gofmt, goimports]
   settings:

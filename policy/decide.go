@@ -19,8 +19,10 @@ type Sequence struct {
 // Begin starts a sequence.
 func (s *Set) Begin() Sequence { return Sequence{set: s} }
 
-// Restore is for this module's own handlers, which store a request between its attempts.
+// Restore goes on with a sequence that was stored between its attempts.
 // If the chosen policy is no longer in the set, the next failure chooses again.
+//
+// Deprecated: It is for this module's own use.
 func (s *Set) Restore(p moduleonly.Progress) Sequence {
 	q := s.Begin()
 	if i := slices.IndexFunc(s.retries, func(m *matcher) bool { return m.name == p.Policy }); i >= 0 {
@@ -124,6 +126,11 @@ func (q *Sequence) Policy() string {
 func (q *Sequence) Limits() (attempts int, elapsed time.Duration) {
 	m := cmp.Or(q.chosen, q.set.defaultPolicy())
 	return m.schedule.maxAttempts, m.schedule.maxElapsed
+}
+
+// MaxRetryAfter returns the longest hint that is waited for, under the same policy as [Sequence.Limits].
+func (q *Sequence) MaxRetryAfter() time.Duration {
+	return cmp.Or(q.chosen, q.set.defaultPolicy()).schedule.maxHonored
 }
 
 // choose asks the denies and the policies. It returns the policy under which f may be retried, or else the stop.

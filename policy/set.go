@@ -36,7 +36,7 @@ type Config struct {
 	Presets  []string
 
 	// Prelude is a CEL expression over input that is true for an event that is not content yet.
-	// See [Set.AwaitContent]. Presets and policy files may bring more.
+	// Presets and policy files may bring more.
 	Prelude string
 
 	// AssumeIdempotent adds to the methods that are always safe to repeat.

@@ -11,6 +11,8 @@ import (
 // AwaitContent is [Failure.Inspect] for an event stream that is held back. It reads past comments,
 // events without data and preludes, and shows rules the first other event. It reports whether there
 // was one before a read error, the end of body, or limit bytes before or after decoding.
+//
+// Deprecated: It is for this module's own use.
 func (s *Set) AwaitContent(f *Failure, body io.Reader, limit int64) (found bool) {
 	fs := s.factsOf(f)
 	f.inspected, f.excerpt = true, excerpt.Excerpt{}

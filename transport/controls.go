@@ -89,7 +89,9 @@ func NewBreaker(c BreakerConfig) *Breaker {
 	return &Breaker{upstream.NewBreaker(limitOr(c.MaxWait, 10*time.Second))}
 }
 
-// Status is for this module's own use.
+// Status describes the upstreams at which it is not closed.
+//
+// Deprecated: It is for this module's own use.
 func (b *Breaker) Status() []load.Status { return b.state.Status() }
 
 // LimitConfig describes a [Limit]. It needs a rate, a concurrency, or both.
@@ -98,7 +100,9 @@ type LimitConfig struct {
 	Period      time.Duration
 	Concurrency int           // attempts at once; one ends when its response's body is closed
 	MaxWait     time.Duration // for one request, in all; default 30s; may be None
-	Keyed       bool          // for this module's own use
+
+	// Deprecated: It is for this module's own use.
+	Keyed bool
 }
 
 // Limit keeps the attempts at each upstream within bounds that are known. It is safe for concurrent use.
@@ -113,7 +117,9 @@ func NewLimit(c LimitConfig) (*Limit, error) {
 	return &Limit{upstream.NewLimit(size, c.Keyed, limitOr(c.MaxWait, 30*time.Second))}, nil
 }
 
-// Status is for this module's own use.
+// Status describes the upstreams and keys for which it is counting attempts.
+//
+// Deprecated: It is for this module's own use.
 func (l *Limit) Status() []load.Status { return l.state.Status() }
 
 func (c Config) controls() *upstream.Controls {

@@ -23,7 +23,7 @@ type Hooks struct {
 	Buffered func(memory, disk int64)
 	// SpillFailed says why a body could not be kept on disk. Its request goes on, but is not repeated.
 	SpillFailed func(error)
-	// Controls is for this module's own use.
+	// Deprecated: It is for this module's own use.
 	Controls load.Listener
 }
 

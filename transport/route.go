@@ -27,7 +27,7 @@ type Route struct {
 	// An HTTP/1 server sees that a client has left only once it has read the body.
 	ReadAhead func(req *http.Request) bool
 
-	// Proxied is for this module's own use.
+	// Deprecated: It is for this module's own use.
 	Proxied moduleonly.Facts
 }
 

@@ -84,6 +84,8 @@ func (t *Transport) begin(req *http.Request, route Route) *exchange {
 
 // Busy returns a test for upstreams at which req would have to wait, so that a proxy can choose another
 // before the first attempt. It is nil if there can be none. The route's own upstream is ignored.
+//
+// Deprecated: It is for this module's own use.
 func (t *Transport) Busy(req *http.Request, route Route) func(upstream string) bool {
 	if t.controls.Calm() {
 		return nil

@@ -27,14 +27,16 @@ func goTool(t *testing.T, args ...string) string {
 func TestImportsPointOneWay(t *testing.T) {
 	heavy := []string{"github.com/caddyserver/", "go.uber.org/zap", "github.com/prometheus/", root + "/module", root + "/caddyfile"}
 	for pkg, forbidden := range map[string][]string{
-		"policy":          append([]string{root + "/transport"}, heavy...),
-		"transport":       heavy,
-		"internal/queue":  heavy,
-		"internal/dedupe": heavy,
-		"module":          {"modernc.org/sqlite", "github.com/riverqueue/", root + "/internal/store"},
-		"module/config":   {root + "/caddyfile", root + "/transport", root + "/module\n"},
-		"caddyfile":       {root + "/transport", root + "/module\n"},
-		"":                {root + "/internal/caddytest", root + "/internal/bench", "github.com/stretchr/"},
+		"policy":           append([]string{root + "/transport"}, heavy...),
+		"transport":        heavy,
+		"internal/queue":   heavy,
+		"internal/dedupe":  heavy,
+		"module":           {"modernc.org/sqlite", "github.com/riverqueue/", root + "/internal/store"},
+		"internal/outcome": heavy,
+		"internal/option":  {root + "/module", root + "/caddyfile", root + "/transport"},
+		"module/config":    {root + "/caddyfile", root + "/transport", root + "/module\n"},
+		"caddyfile":        {root + "/transport", root + "/module\n"},
+		"":                 {root + "/internal/caddytest", root + "/internal/bench", "github.com/stretchr/"},
 	} {
 		dependencies := goTool(t, "list", "-deps", path.Join(root, pkg))
 		for _, name := range forbidden {

@@ -38,7 +38,7 @@ func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began
 	}
 
 	next := decision.For(policies, &sequence, f, func() { f.Inspect(bytes.NewReader(o.Response.Body), policy.DefaultInspectLimit) })
-	next = decision.AtLeast(next, o.Hint)
+	next = decision.AtLeast(next, &sequence, o.Hint)
 	v := verdict{state: Dead, reason: next.Reason, policy: sequence.Policy(), start: start}
 	v.attempt = &Attempt{Number: d.Attempts, At: began.UTC().Round(time.Millisecond), DurationMS: now.Sub(began).Milliseconds()}
 	if o.Response != nil {

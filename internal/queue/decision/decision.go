@@ -26,7 +26,7 @@ func For(policies *policy.Set, sequence *policy.Sequence, f *policy.Failure, ins
 	}
 	switch {
 	case d.Reason == policy.RetryAfterTooLong:
-		return d.WithHint(longestHonored(d))
+		return d.WithHint(sequence.MaxRetryAfter())
 	case d.Reason == policy.Success && f.Response.StatusCode/100 != 2:
 		d.Reason = policy.NoMatch
 	}
@@ -34,25 +34,9 @@ func For(policies *policy.Set, sequence *policy.Sequence, f *policy.Failure, ins
 }
 
 // AtLeast makes a hint that the policies did not see a floor on the wait of a retry, within max_retry_after.
-func AtLeast(d policy.Decision, hint time.Duration) policy.Decision {
+func AtLeast(d policy.Decision, sequence *policy.Sequence, hint time.Duration) policy.Decision {
 	if d.Reason != "" || hint <= d.Hint {
 		return d
 	}
-	if d = d.WithHint(hint); d.Reason == policy.RetryAfterTooLong {
-		return d.WithHint(longestHonored(d))
-	}
-	return d
-}
-
-// longestHonored finds the chosen policy's max_retry_after, which a decision does not tell, by halving.
-func longestHonored(d policy.Decision) time.Duration {
-	honored, tooLong := time.Duration(0), d.Hint
-	for tooLong-honored > 1 {
-		if middle := honored + (tooLong-honored)/2; d.WithHint(middle).Reason == policy.RetryAfterTooLong {
-			tooLong = middle
-		} else {
-			honored = middle
-		}
-	}
-	return honored
+	return d.WithHint(min(hint, sequence.MaxRetryAfter()))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -91,7 +92,7 @@ func TestHandWrittenJSON(t *testing.T) {
 func TestThePageHasEveryOption(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/fallback.md")
 	require.NoError(t, err)
-	for _, option := range new(settings.Fallback).Accepts() {
+	for _, option := range option.Of(new(settings.Fallback)) {
 		assert.Contains(t, string(page), "\n| `"+option.Name+" ")
 	}
 }

@@ -8,8 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/caddy-retry/caddy-retry/internal/options"
-	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -23,32 +22,22 @@ type Dedupe struct {
 	// The request header with the key. Default: Idempotency-Key.
 	Header string `json:"header,omitempty"`
 	// Placeholders that say who the caller is. Default: Authorization, X-Api-Key and Caddy's user id.
-	Scope config.List `json:"scope,omitzero"`
+	Scope option.List `json:"scope,omitzero"`
 	// Answers a POST or PATCH without a key with 400. Default: off.
-	Require config.Switch `json:"require,omitempty"`
+	Require option.Switch `json:"require,omitempty"`
 	// How long a key is kept after its request has ended. Default: 24h.
-	TTL config.Duration `json:"ttl,omitempty"`
+	TTL option.Duration `json:"ttl,omitempty"`
 	// How long a repeat waits for the first request. Default: 30s.
-	MaxWait config.Duration `json:"max_wait,omitempty"`
+	MaxWait option.Duration `json:"max_wait,omitempty"`
 	// Statuses that mean "not carried out", which free the key; or none. Default: 429.
-	Refusals config.List `json:"refusals,omitzero"`
+	Refusals option.List `json:"refusals,omitzero"`
 	Limits
 	// Says that the upstream honours the key too, so an unknown outcome may run again. Default: off.
-	UpstreamDedupes config.Switch `json:"upstream_dedupes,omitempty"`
-}
-
-// Accepts lists the options.
-func (d *Dedupe) Accepts() []options.Option {
-	return []options.Option{
-		{Name: "name", Field: &d.Name}, {Name: "header", Field: &d.Header}, {Name: "scope", Field: &d.Scope},
-		{Name: "require", Field: &d.Require}, {Name: "ttl", Field: &d.TTL}, {Name: "max_wait", Field: &d.MaxWait},
-		{Name: "refusals", Field: &d.Refusals}, {Name: "max_body", Field: &d.MaxBody}, {Name: "max_response", Field: &d.MaxResponse},
-		{Name: "upstream_dedupes", Field: &d.UpstreamDedupes},
-	}
+	UpstreamDedupes option.Switch `json:"upstream_dedupes,omitempty"`
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.
-func (d *Dedupe) UnmarshalJSON(data []byte) error { return options.DecodeJSON(data, d.Accepts()) }
+func (d *Dedupe) UnmarshalJSON(data []byte) error { return option.DecodeJSON(data, option.Of(d)) }
 
 // UnmarshalCaddyfile reads this syntax:
 //
@@ -68,7 +57,7 @@ func (d *Dedupe) UnmarshalCaddyfile(tokens *caddyfile.Dispenser) error {
 	if tokens.Next(); tokens.NextArg() {
 		return tokens.Errf("retry_dedupe takes no arguments, but got %q; put options in a { block }", tokens.Val())
 	}
-	return options.ParseBlock(tokens, d.Accepts(), func() error { _, err := d.Compile(); return err })
+	return option.ParseBlock(tokens, option.Of(d), func() error { _, err := d.Compile(); return err })
 }
 
 // DedupeValues is a checked [Dedupe], with its defaults filled in.
@@ -83,12 +72,12 @@ type DedupeValues struct {
 
 // Compile checks the options. Its error joins a fault for each mistake.
 func (d *Dedupe) Compile() (*DedupeValues, error) {
-	check := options.NewChecker()
+	check := new(option.Checker)
 	v := &DedupeValues{
 		Name: cmp.Or(d.Name, "default"), Header: http.CanonicalHeaderKey(cmp.Or(d.Header, "Idempotency-Key")),
-		Require: check.Enabled("require", string(d.Require)), UpstreamDedupes: check.Enabled("upstream_dedupes", string(d.UpstreamDedupes)),
-		TTL:      cmp.Or(check.Duration("ttl", string(d.TTL), false), 24*time.Hour),
-		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(d.MaxWait), true), 30*time.Second)),
+		Require: check.Enabled("require", d.Require), UpstreamDedupes: check.Enabled("upstream_dedupes", d.UpstreamDedupes),
+		TTL:      cmp.Or(check.Duration("ttl", d.TTL, option.AboveZero), 24*time.Hour),
+		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", d.MaxWait, option.OrZero), 30*time.Second)),
 		Refusals: failureStatus(check, "refusals", d.Refusals, "429"),
 	}
 	v.MaxBody, v.MaxResponse = d.compile(check)

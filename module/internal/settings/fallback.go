@@ -2,7 +2,6 @@ package settings
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -10,8 +9,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
-	"github.com/caddy-retry/caddy-retry/internal/options"
-	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -22,36 +20,23 @@ type Fallback struct {
 	// ordered, or rotate to start each request at the next target. Default: ordered.
 	Strategy string `json:"strategy,omitempty"`
 	// Statuses that mean "not carried out", after which any request moves on; or none. Default: 429.
-	Refusals config.List `json:"refusals,omitzero"`
+	Refusals option.List `json:"refusals,omitzero"`
 	// Statuses after which only a request that is safe to repeat moves on; or none. Default: 408 5xx.
-	Status config.List `json:"status,omitzero"`
+	Status option.List `json:"status,omitzero"`
 	// More methods that are always safe to repeat.
-	AssumeIdempotent config.List `json:"assume_idempotent,omitzero"`
+	AssumeIdempotent option.List `json:"assume_idempotent,omitzero"`
 	// How long a target is skipped after three failures in a row. Default: 10s.
-	Bench config.Duration `json:"bench,omitempty"`
+	Bench option.Duration `json:"bench,omitempty"`
 	// How long one request may wait, in all, for a target to come free. Default: 30s.
-	MaxWait config.Duration `json:"max_wait,omitempty"`
+	MaxWait option.Duration `json:"max_wait,omitempty"`
 	// Limits on the recording of request bodies.
-	Replay config.Replay `json:"replay,omitzero"`
+	Replay option.Replay `json:"replay,omitzero"`
 	// Two or more, in order of choice.
 	Target Targets `json:"target,omitempty"`
 }
 
-func (f *Fallback) accepts(targets options.Option) []options.Option {
-	return []options.Option{
-		{Name: "name", Field: &f.Name}, {Name: "strategy", Field: &f.Strategy}, {Name: "refusals", Field: &f.Refusals},
-		{Name: "status", Field: &f.Status}, {Name: "assume_idempotent", Field: &f.AssumeIdempotent}, {Name: "bench", Field: &f.Bench},
-		{Name: "max_wait", Field: &f.MaxWait}, {Name: "replay", Field: &f.Replay}, targets,
-	}
-}
-
-// Accepts lists the options.
-func (f *Fallback) Accepts() []options.Option {
-	return f.accepts(options.Option{Name: "target", Field: &f.Target})
-}
-
 // UnmarshalJSON refuses unknown and repeated options by name.
-func (f *Fallback) UnmarshalJSON(data []byte) error { return options.DecodeJSON(data, f.Accepts()) }
+func (f *Fallback) UnmarshalJSON(data []byte) error { return option.DecodeJSON(data, option.Of(f)) }
 
 // Parse reads this syntax:
 //
@@ -73,8 +58,8 @@ func (f *Fallback) Parse(h httpcaddyfile.Helper) error {
 	if h.Next(); h.NextArg() {
 		return h.Errf("retry_fallback takes no arguments, but got %q; put options in a { block }", h.Val())
 	}
-	accepted := f.accepts(options.Option{Name: "target", Field: &targetBlocks{&f.Target, h}})
-	return options.ParseBlock(h.Dispenser, accepted, func() error { _, err := f.Compile(); return err })
+	accepted := append(option.Without(option.Of(f), "target"), option.Option{Name: "target", Field: &targetBlocks{&f.Target, h}})
+	return option.ParseBlock(h.Dispenser, accepted, func() error { _, err := f.Compile(); return err })
 }
 
 // FallbackValues is a checked [Fallback], with its defaults filled in but for those of the transport's options.
@@ -83,20 +68,20 @@ type FallbackValues struct {
 	Rotate           bool
 	Refusals, Status []policy.StatusRange
 	Bench, MaxWait   time.Duration
-	Transport        *config.Values // has replay and assume_idempotent
+	Transport        *option.Values // has replay and assume_idempotent
 }
 
 // Compile checks all but the targets' routes. Its error joins a fault for each mistake.
 func (f *Fallback) Compile() (*FallbackValues, error) {
-	check := options.NewChecker()
+	check := new(option.Checker)
 	v := &FallbackValues{
 		Name: cmp.Or(f.Name, "default"), Rotate: strings.EqualFold(f.Strategy, "rotate"),
 		Refusals: failureStatus(check, "refusals", f.Refusals, "429"),
 		Status:   failureStatus(check, "status", f.Status, "408", "5xx"),
-		Bench:    cmp.Or(check.Duration("bench", string(f.Bench), false), 10*time.Second),
-		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(f.MaxWait), true), 30*time.Second)),
+		Bench:    cmp.Or(check.Duration("bench", f.Bench, option.AboveZero), 10*time.Second),
+		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", f.MaxWait, option.OrZero), 30*time.Second)),
 		// The next target has never seen an idempotency key.
-		Transport: asTransport(check, config.Config{Replay: f.Replay, AssumeIdempotent: f.AssumeIdempotent, IdempotencyHeaders: config.List{}}),
+		Transport: check.Transport(&option.Config{Replay: f.Replay, AssumeIdempotent: f.AssumeIdempotent, IdempotencyHeaders: option.List{}}),
 	}
 	check.Note("name", CheckName(v.Name))
 	if f.Strategy != "" && !v.Rotate && !strings.EqualFold(f.Strategy, "ordered") {
@@ -111,27 +96,15 @@ func (f *Fallback) Compile() (*FallbackValues, error) {
 	return v, check.Err()
 }
 
-// asTransport checks the options that a handler shares with the transport.
-func asTransport(check options.Checker, c config.Config) *config.Values {
-	values, err := c.Compile()
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		for _, each := range joined.Unwrap() {
-			fault, _ := errors.AsType[*config.Fault](each)
-			check.Note(fault.Option, fault.Err)
-		}
-	}
-	return values
-}
-
-func failureStatus(check options.Checker, option string, words config.List, otherwise ...string) []policy.StatusRange {
+func failureStatus(check *option.Checker, name string, words option.List, otherwise ...string) []policy.StatusRange {
 	if words == nil {
 		words = otherwise
 	}
 	ranges, err := policy.ParseStatus(words...)
-	check.Note(option, err)
+	check.Note(name, err)
 	for i, r := range ranges {
 		if r.Low < http.StatusMultipleChoices {
-			check.Refuse(option, words[i], "statuses from 300 to 599, since a 2xx was carried out")
+			check.Refuse(name, words[i], "statuses from 300 to 599, since a 2xx was carried out")
 		}
 	}
 	return ranges

@@ -13,18 +13,17 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/tidwall/gjson"
 
-	"github.com/caddy-retry/caddy-retry/internal/options"
-	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
 // Queue is the JSON form of retry_queue.
 type Queue struct {
 	// Of these, a queue has the name, attempt_timeout, and those that choose failures and waits.
-	config.Config
+	option.Config
 
 	// Attempts at once, on one instance. Default: 16.
-	Concurrency config.Number `json:"concurrency,omitempty"`
+	Concurrency option.Number `json:"concurrency,omitempty"`
 	// A placeholder. Requests with one value are delivered one at a time, in order. Default: none.
 	OrderBy string `json:"order_by,omitempty"`
 	// continue, or stop to make a dead delivery hold the later ones with its value. Default: continue.
@@ -32,14 +31,14 @@ type Queue struct {
 	// A placeholder by which a sender's repeat is known, or none. Default: {header.Idempotency-Key}.
 	UniqueBy string `json:"unique_by,omitempty"`
 	// How long a client waits for the upstream's own answer before it gets a 202. Default: none.
-	Wait config.Duration `json:"wait,omitempty"`
+	Wait option.Duration `json:"wait,omitempty"`
 	// How long a delivered request is kept. Default: 24h.
-	Keep config.Duration `json:"keep,omitempty"`
+	Keep option.Duration `json:"keep,omitempty"`
 	// How long a dead or canceled one is kept. Default: 14d.
-	KeepDead config.Duration `json:"keep_dead,omitempty"`
+	KeepDead option.Duration `json:"keep_dead,omitempty"`
 	Limits
 	// With this many deliveries that have not ended, a request gets 503. Default: 1000000.
-	MaxPending config.Number `json:"max_pending,omitempty"`
+	MaxPending option.Number `json:"max_pending,omitempty"`
 	// The routes that make each attempt.
 	Deliver Routes `json:"deliver"`
 }
@@ -67,23 +66,15 @@ var sharedWithTransport = []string{
 }
 
 // Accepts lists the options beside the name.
-func (q *Queue) Accepts() (all []options.Option) {
-	for _, option := range q.Options() {
-		if slices.Contains(sharedWithTransport, option.Name) {
-			all = append(all, options.Option(option))
-		}
-	}
-	return append(all, []options.Option{
-		{Name: "concurrency", Field: &q.Concurrency}, {Name: "order_by", Field: &q.OrderBy}, {Name: "on_dead", Field: &q.OnDead},
-		{Name: "unique_by", Field: &q.UniqueBy}, {Name: "wait", Field: &q.Wait}, {Name: "keep", Field: &q.Keep},
-		{Name: "keep_dead", Field: &q.KeepDead}, {Name: "max_body", Field: &q.MaxBody}, {Name: "max_response", Field: &q.MaxResponse},
-		{Name: "max_pending", Field: &q.MaxPending}, {Name: "deliver", Field: &q.Deliver},
-	}...)
+func (q *Queue) Accepts() []option.Option {
+	return slices.DeleteFunc(option.Of(q), func(o option.Option) bool {
+		return slices.Contains(q.Options(), o) && !slices.Contains(sharedWithTransport, o.Name)
+	})
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.
 func (q *Queue) UnmarshalJSON(data []byte) error {
-	return options.DecodeJSON(data, append(q.Accepts(), options.Option{Name: "name", Field: &q.Name}))
+	return option.DecodeJSON(data, append(q.Accepts(), option.Option{Name: "name", Field: &q.Name}))
 }
 
 // Parse reads this syntax:
@@ -108,7 +99,7 @@ func (q *Queue) Parse(h httpcaddyfile.Helper) error {
 		return h.Err("retry_queue: want one name and then a { block }")
 	}
 	q.Deliver.helper = h
-	return options.ParseBlock(h.Dispenser, q.Accepts(), func() error { _, err := q.Compile(); return err })
+	return option.ParseBlock(h.Dispenser, q.Accepts(), func() error { _, err := q.Compile(); return err })
 }
 
 // QueueValues is a checked [Queue], with its defaults filled in.
@@ -123,26 +114,24 @@ type QueueValues struct {
 
 // Compile checks all that can be checked without the file system. Its error joins a fault for each mistake.
 func (q *Queue) Compile() (*QueueValues, error) {
-	check := options.NewChecker()
+	check := new(option.Checker)
 	check.Note("name", CheckName(q.Name))
 	v := &QueueValues{
 		Policies:       q.policies(check),
-		AttemptTimeout: cmp.Or(check.Duration("attempt_timeout", string(q.AttemptTimeout), false), 30*time.Second),
-		Keep:           cmp.Or(check.Duration("keep", string(q.Keep), false), 24*time.Hour),
-		KeepDead:       cmp.Or(check.Duration("keep_dead", string(q.KeepDead), false), 14*24*time.Hour),
+		AttemptTimeout: cmp.Or(check.Duration("attempt_timeout", q.AttemptTimeout, option.AboveZero), 30*time.Second),
+		Keep:           cmp.Or(check.Duration("keep", q.Keep, option.AboveZero), 24*time.Hour),
+		KeepDead:       cmp.Or(check.Duration("keep_dead", q.KeepDead, option.AboveZero), 14*24*time.Hour),
 		Concurrency:    count(check, "concurrency", q.Concurrency, 16, 10_000),
 		MaxPending:     count(check, "max_pending", q.MaxPending, 1_000_000, 1e12),
 		StopOnDead:     strings.EqualFold(q.OnDead, "stop"),
 	}
 	v.MaxBody, v.MaxResponse = q.compile(check)
-	if !isNone(q.Wait) {
-		v.Wait = max(0, check.Duration("wait", string(q.Wait), true))
-	}
-	if q.OrderBy != "" && !isNone(q.OrderBy) {
+	v.Wait = max(0, check.Duration("wait", option.UnlessOff(q.Wait), option.OrZero))
+	if option.UnlessOff(q.OrderBy) != "" {
 		v.OrderBy = template(check, "order_by", q.OrderBy)
 	}
-	if !isNone(q.UniqueBy) {
-		v.UniqueBy = template(check, "unique_by", cmp.Or(q.UniqueBy, "{header.Idempotency-Key}"))
+	if uniqueBy := option.UnlessOff(cmp.Or(q.UniqueBy, "{header.Idempotency-Key}")); uniqueBy != "" {
+		v.UniqueBy = template(check, "unique_by", uniqueBy)
 	}
 	if q.OnDead != "" && !v.StopOnDead && !strings.EqualFold(q.OnDead, "continue") {
 		check.Refuse("on_dead", q.OnDead, "continue or stop")
@@ -156,18 +145,18 @@ func (q *Queue) Compile() (*QueueValues, error) {
 }
 
 // policies is the transport's compiler, with the patience of a queue for what is not set.
-func (q *Queue) policies(check options.Checker) policy.Config {
+func (q *Queue) policies(check *option.Checker) policy.Config {
 	c := q.Config
 	c.AttemptTimeout = "" // which here cannot be none
 	if c.Status == nil {
-		c.Status = config.List{"408", "429", "5xx"}
+		c.Status = option.List{"408", "429", "5xx"}
 	}
 	if c.Errors == nil {
-		c.Errors = config.List{"refused", "dns", "tls", "certificate", "reset", "timeout", "truncated", "other"}
+		c.Errors = option.List{"refused", "dns", "tls", "certificate", "reset", "timeout", "truncated", "other"}
 	}
 	c.MaxAttempts, c.InitialDelay = cmp.Or(c.MaxAttempts, "unlimited"), cmp.Or(c.InitialDelay, "1s")
 	c.MaxElapsedTime, c.MaxRetryAfter = cmp.Or(c.MaxElapsedTime, "72h"), cmp.Or(c.MaxRetryAfter, "1h")
-	p := asTransport(check, c).Policies
+	p := check.Transport(&c).Policies
 	if p.Settings.MaxDelay == nil {
 		for i := range p.Policies {
 			if !p.Policies[i].Deny {

@@ -14,24 +14,22 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
-	_ "github.com/caddy-retry/caddy-retry/caddyfile" // lends its parser
-	"github.com/caddy-retry/caddy-retry/internal/options"
-	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 )
 
 // Limits bound what is stored of one request.
 type Limits struct {
 	// A larger request body gets 413. Default: 10MiB.
-	MaxBody config.Number `json:"max_body,omitempty"`
+	MaxBody option.Number `json:"max_body,omitempty"`
 	// The most that is stored of a response body. Default: 1MiB.
-	MaxResponse config.Number `json:"max_response,omitempty"`
+	MaxResponse option.Number `json:"max_response,omitempty"`
 }
 
-func (l Limits) compile(check options.Checker) (body, response int64) {
-	size := func(option string, text config.Number, otherwise int64) int64 {
-		n := check.Size(option, string(text), true)
+func (l Limits) compile(check *option.Checker) (body, response int64) {
+	size := func(name string, text option.Number, otherwise int64) int64 {
+		n := check.Size(name, text, option.OrZero)
 		if n > 512<<20 { // both databases end at 1 GB
-			check.Refuse(option, string(text), "at most 512MiB")
+			check.Refuse(name, string(text), "at most 512MiB")
 		}
 		return max(0, cmp.Or(n, otherwise))
 	}
@@ -47,27 +45,23 @@ func CheckName(name string) error {
 	return nil
 }
 
-func count(check options.Checker, option string, text config.Number, otherwise, most int64) int64 {
+func count(check *option.Checker, name string, text option.Number, otherwise, most int64) int64 {
 	if text == "" {
 		return otherwise
 	}
 	n, err := strconv.ParseInt(string(text), 10, 64)
 	if err != nil || n < 1 || n > most {
-		check.Refuse(option, string(text), "a whole number from 1 to "+strconv.FormatInt(most, 10))
+		check.Refuse(name, string(text), "a whole number from 1 to "+strconv.FormatInt(most, 10))
 	}
 	return n
-}
-
-func isNone[T ~string](text T) bool {
-	return strings.EqualFold(string(text), "none") || strings.EqualFold(string(text), "off")
 }
 
 var placeholder = regexp.MustCompile(`\{[^{}\s]+\}`)
 
 // template checks text with placeholders. It spells out the Caddyfile's short ones, which in JSON would always be empty.
-func template(check options.Checker, option, text string) string {
+func template(check *option.Checker, name, text string) string {
 	if !placeholder.MatchString(text) {
-		check.Refuse(option, text, "a placeholder, such as {header.X-Customer}")
+		check.Refuse(name, text, "a placeholder, such as {header.X-Customer}")
 	}
 	segment := caddyfile.Segment{{Text: text}}
 	httpcaddyfile.NewShorthandReplacer().ApplyToSegment(&segment)

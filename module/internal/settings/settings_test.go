@@ -16,7 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	_ "github.com/caddy-retry/caddy-retry"
-	"github.com/caddy-retry/caddy-retry/internal/options"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -59,8 +59,8 @@ func TestEveryOptionHasItsJSONAndItsDocs(t *testing.T) {
 	handlers := gjson.Get(got, "http.servers.srv0.routes.0.handle").Array()
 	for i, page := range []struct {
 		path    string
-		options []options.Option
-	}{{"docs/dedupe.md", new(settings.Dedupe).Accepts()}, {"docs/durable.md", new(settings.Queue).Accepts()}} {
+		options []option.Option
+	}{{"docs/dedupe.md", option.Of(new(settings.Dedupe))}, {"docs/durable.md", new(settings.Queue).Accepts()}} {
 		for _, option := range page.options {
 			assert.True(t, handlers[i].Get(option.Name).Exists(), option.Name)
 			assert.Regexp(t, "(?m)^\\|[^|]* `"+option.Name+"[ `]", read(page.path))

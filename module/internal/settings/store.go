@@ -9,8 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-retry/caddy-retry/internal/options"
-	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 )
 
 // Store is the JSON form of the app retry_store. Its values may hold {env.*} and {file.*} placeholders,
@@ -21,15 +20,11 @@ type Store struct {
 	// The URL of a PostgreSQL database, in place of SQLite.
 	Postgres string `json:"postgres,omitempty"`
 	// The first encrypts what is stored. The others are older ones, which only decrypt.
-	Secret config.List `json:"secret,omitzero"`
+	Secret option.List `json:"secret,omitzero"`
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.
-func (s *Store) UnmarshalJSON(data []byte) error {
-	return options.DecodeJSON(data, []options.Option{
-		{Name: "sqlite", Field: &s.SQLite}, {Name: "postgres", Field: &s.Postgres}, {Name: "secret", Field: &s.Secret},
-	})
-}
+func (s *Store) UnmarshalJSON(data []byte) error { return option.DecodeJSON(data, option.Of(s)) }
 
 // UnmarshalCaddyfile reads this syntax:
 //
@@ -46,7 +41,7 @@ func (s *Store) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	default:
 		return d.Err("retry_store: want sqlite [<path>] or postgres <url>")
 	}
-	return options.ParseBlock(d, []options.Option{{Name: "secret", Field: &s.Secret}}, func() error { return nil })
+	return option.ParseBlock(d, []option.Option{{Name: "secret", Field: &s.Secret}}, func() error { return nil })
 }
 
 // Resolve fills in the placeholders and the default, and makes the path absolute.
@@ -56,7 +51,7 @@ func (s Store) Resolve() (resolved Store, err error) {
 	}
 	var faults []error
 	replacer := caddy.NewReplacer()
-	fill := func(option, text string) string {
+	fill := func(name, text string) string {
 		// Braces that are no placeholder stay, since a secret may have them.
 		return placeholder.ReplaceAllStringFunc(text, func(found string) string {
 			value, known := replacer.GetString(found[1 : len(found)-1])
@@ -64,7 +59,7 @@ func (s Store) Resolve() (resolved Store, err error) {
 				return found
 			}
 			if value == "" {
-				faults = append(faults, fmt.Errorf("%s: %s is empty or cannot be read", option, found))
+				faults = append(faults, fmt.Errorf("%s: %s is empty or cannot be read", name, found))
 			}
 			return value
 		})

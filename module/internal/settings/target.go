@@ -10,7 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/tidwall/gjson"
 
-	"github.com/caddy-retry/caddy-retry/internal/options"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/internal/jsonset"
 )
 
@@ -69,8 +69,7 @@ func (t Target) check(earlier Targets) error {
 func (ts *Targets) UnmarshalJSON(data []byte) error {
 	for _, item := range gjson.ParseBytes(data).Array() {
 		var t Target
-		accepted := []options.Option{{Name: "name", Field: &t.Name}, {Name: "json_set", Field: &t.JSONSet}, {Name: "routes", Field: &t.Routes}}
-		if err := options.DecodeJSON([]byte(item.Raw), accepted); err != nil {
+		if err := option.DecodeJSON([]byte(item.Raw), option.Of(&t)); err != nil {
 			return fmt.Errorf("item %d: %w", len(*ts)+1, err)
 		}
 		*ts = append(*ts, t)
@@ -86,7 +85,7 @@ func (s *JSONSets) UnmarshalJSON(data []byte) error {
 		if value.Type == gjson.String {
 			set.Value = value.Str
 		}
-		err := options.DecodeJSON([]byte(item.Raw), []options.Option{{Name: "path", Field: &set.Path}, {Name: "value", Field: new(json.RawMessage)}})
+		err := option.DecodeJSON([]byte(item.Raw), []option.Option{{Name: "path", Field: &set.Path}, {Name: "value", Field: new(json.RawMessage)}})
 		if err != nil {
 			return err
 		} else if !value.Exists() {
@@ -103,7 +102,7 @@ type targetBlocks struct {
 	helper httpcaddyfile.Helper
 }
 
-// Repeats makes it an [options.Repeated].
+// Repeats makes it an [option.Repeated].
 func (*targetBlocks) Repeats() {}
 
 // UnmarshalCaddyfile takes the name and the json_set lines out of one block, and leaves the rest to Caddy.

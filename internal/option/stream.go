@@ -1,4 +1,4 @@
-package config
+package option
 
 import "github.com/caddy-retry/caddy-retry/policy"
 
@@ -14,9 +14,8 @@ type Stream struct {
 }
 
 // Options lists what s accepts.
-func (s *Stream) Options() []Option {
-	return []Option{{"first_event_timeout", &s.FirstEventTimeout}, {"max_hold", &s.MaxHold}, {"prelude", &s.Prelude}}
-}
+func (s *Stream) Options() []Option { return Of(s) }
+func (s *Stream) state() *Switch    { return &s.State }
 
 // MarshalJSON writes the switch if it is off, and otherwise the options.
 func (s Stream) MarshalJSON() ([]byte, error) {
@@ -24,13 +23,13 @@ func (s Stream) MarshalJSON() ([]byte, error) {
 	return marshalSwitched(s.State, options(s))
 }
 
-func (s Stream) compile(check *checker, v *Values) {
-	v.Stream.On = check.enabled("stream", s.State, off)
-	v.Stream.FirstEventTimeout = check.duration("stream: first_event_timeout", unlessOff(s.FirstEventTimeout), aboveZero)
-	v.Stream.MaxHold = check.duration("stream: max_hold", s.MaxHold, aboveZero)
+func (s Stream) compile(check *Checker, v *Values) {
+	v.Stream.On = check.Enabled("stream", s.State)
+	v.Stream.FirstEventTimeout = check.Duration("stream: first_event_timeout", UnlessOff(s.FirstEventTimeout), AboveZero)
+	v.Stream.MaxHold = check.Duration("stream: max_hold", s.MaxHold, AboveZero)
 	v.Policies.Prelude = s.Prelude
-	check.note("stream: prelude", policy.Policy{Rule: s.Prelude}.Validate())
+	check.Note("stream: prelude", policy.Policy{Rule: s.Prelude}.Validate())
 	if s.State.is(off) && s != (Stream{State: s.State}) {
-		check.note("stream", errOffWithOptions)
+		check.Note("stream", errOffWithOptions)
 	}
 }

@@ -1,12 +1,17 @@
-package config
+// Package option is the one parser and checker of options, for the Caddyfile and for JSON.
+// It also holds the options of `transport retry`, which the handlers share in part.
+// Values stay as they were written until a [Checker] reads them.
+package option
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 )
 
-// Option is a name and a pointer to its field.
+// Option is a name and a pointer to its field. A field whose type is not one of this package's
+// reads itself, as a json.Unmarshaler and a caddyfile.Unmarshaler.
 type Option struct {
 	Name  string
 	Field any
@@ -15,56 +20,28 @@ type Option struct {
 // Block is a group of options.
 type Block interface{ Options() []Option }
 
-// Options lists what c accepts.
-func (c *Config) Options() []Option {
-	return slices.Concat([]Option{
-		{"name", &c.Name}, {"tags", &c.Tags}, {"label", &c.Label}, {"status", &c.Status}, {"errors", &c.Errors},
-	}, c.options(), []Option{
-		{"policy", &c.Policy}, {"deny", &c.Deny}, {"preset", &c.Preset}, {"policy_dir", &c.PolicyDir},
-		{"assume_idempotent", &c.AssumeIdempotent}, {"idempotency_headers", &c.IdempotencyHeaders},
-		{"attempt_timeout", &c.AttemptTimeout}, {"total_timeout", &c.TotalTimeout}, {"idle_timeout", &c.IdleTimeout},
-		{"on_exhausted", &c.OnExhausted}, {"attempt_header", &c.AttemptHeader},
-		{"replay", &c.Replay}, {"inspect_limit", &c.InspectLimit}, {"inspect_timeout", &c.InspectTimeout},
-		{"budget", &c.Budget}, {"cooldown", &c.Cooldown}, {"breaker", &c.Breaker}, {"limit", &c.Limit},
-		{"failover", &c.Failover}, {"hedge", &c.Hedge},
-		{"resume", &c.Resume}, {"hold_response", &c.HoldResponse}, {"stream", &c.Stream}, {"transport", &c.TransportRaw},
-	})
+// switchedBlock is a block that may be on or off, and is on if it is written at all.
+type switchedBlock interface {
+	Block
+	state() *Switch
 }
 
-func (s *Settings) options() []Option {
-	return []Option{
-		{"max_attempts", &s.MaxAttempts}, {"initial_delay", &s.InitialDelay}, {"backoff_strategy", &s.BackoffStrategy},
-		{"multiplier", &s.Multiplier}, {"random_jitter", &s.RandomJitter}, {"max_delay", &s.MaxDelay},
-		{"max_elapsed_time", &s.MaxElapsedTime}, {"max_retry_after", &s.MaxRetryAfter},
+// Repeated marks a field that reads itself, and whose option may stand more than once in a Caddyfile's block.
+type Repeated interface{ Repeats() }
+
+// Of lists the fields of a struct under their JSON names, so that the Caddyfile has the same ones.
+func Of[T any](block *T) (all []Option) {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			all = append(all, Option{name, reflect.ValueOf(block).Elem().FieldByIndex(field.Index).Addr().Interface()})
+		}
 	}
+	return all
 }
 
-// Options lists what d accepts beside its name.
-func (d *Deny) Options() []Option {
-	return []Option{{"methods", &d.Methods}, {"status", &d.Status}, {"errors", &d.Errors}, {"rule", &d.Rule}}
-}
-
-// Options lists what p accepts beside its name.
-func (p *Policy) Options() []Option {
-	return append(append(p.Deny.Options(), p.options()...), Option{"retry_after", &p.RetryAfter})
-}
-
-// Options lists what r accepts.
-func (r *Replay) Options() []Option {
-	return []Option{
-		{"max_size", &r.MaxSize}, {"memory", &r.Memory},
-		{"total_memory", &r.TotalMemory}, {"total_disk", &r.TotalDisk}, {"dir", &r.Dir},
-	}
-}
-
-// Options lists what b accepts.
-func (b *Budget) Options() []Option {
-	return []Option{{"burst", &b.Burst}, {"per_success", &b.PerSuccess}, {"per_second", &b.PerSecond}}
-}
-
-// Options lists what c accepts.
-func (c *Cooldown) Options() []Option {
-	return []Option{{"key", &c.Key}, {"max_wait", &c.MaxWait}, {"max_duration", &c.MaxDuration}, {"shared", &c.Shared}}
+// Without leaves out the options with these names.
+func Without(options []Option, names ...string) []Option {
+	return slices.DeleteFunc(options, func(o Option) bool { return slices.Contains(names, o.Name) })
 }
 
 // otherWords are what other tools call our options.

@@ -1,4 +1,4 @@
-package config
+package option
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-func (c *Config) policies(check *checker) policy.Config {
+func (c *Config) policies(check *Checker) policy.Config {
 	p := policy.Config{
 		Name: cmp.Or(c.Name, "default"), Tags: c.Tags, Labels: c.Label, Dir: c.PolicyDir, Presets: c.Preset,
 		Settings: c.compile(check, ""), AssumeIdempotent: c.AssumeIdempotent,
@@ -24,15 +24,15 @@ func (c *Config) policies(check *checker) policy.Config {
 	add := func(word string, d Policy) {
 		block := word + " " + d.Name
 		if d.Name == "" {
-			check.note(word, errors.New("want a name"))
+			check.Note(word, errors.New("want a name"))
 		} else if taken[d.Name] {
-			check.note(block, fmt.Errorf("duplicate name %q; each policy and deny needs its own, and default is taken", d.Name))
+			check.Note(block, fmt.Errorf("duplicate name %q; each policy and deny needs its own, and default is taken", d.Name))
 		}
 		taken[d.Name] = true
 		compiled := d.Deny.compile(check, block+": ")
 		compiled.Deny, compiled.Settings = word == "deny", d.Settings.compile(check, block+": ")
 		compiled.RetryAfter = d.RetryAfter
-		check.note(block+": retry_after", policy.Policy{RetryAfter: d.RetryAfter}.Validate())
+		check.Note(block+": retry_after", policy.Policy{RetryAfter: d.RetryAfter}.Validate())
 		p.Policies = append(p.Policies, compiled)
 	}
 	for _, inline := range c.Policy {
@@ -47,44 +47,44 @@ func (c *Config) policies(check *checker) policy.Config {
 			presets.Policies = p.Policies // whose names may clash with theirs
 		}
 		_, err := policy.New(presets)
-		check.note("preset", err)
+		check.Note("preset", err)
 	}
 	return p
 }
 
-func (c *Config) idempotencyHeaders(check *checker) []string {
+func (c *Config) idempotencyHeaders(check *Checker) []string {
 	if len(c.IdempotencyHeaders) == 1 && strings.EqualFold(c.IdempotencyHeaders[0], "none") {
 		return []string{}
 	}
 	for _, name := range c.IdempotencyHeaders {
 		if !httpguts.ValidHeaderFieldName(name) || strings.EqualFold(name, "none") {
-			check.refuse("idempotency_headers", name, "header names, or none alone")
+			check.Refuse("idempotency_headers", name, "header names, or none alone")
 		}
 	}
 	return c.IdempotencyHeaders
 }
 
-func (d Deny) compile(check *checker, block string) policy.Policy {
+func (d Deny) compile(check *Checker, block string) policy.Policy {
 	p := policy.Policy{Name: d.Name, Methods: d.Methods, Rule: d.Rule}
 	p.Status, p.Errors = failures(check, block, d.Status, d.Errors)
 	if d.Methods != nil && len(d.Methods) == 0 {
-		check.note(block+"methods", errors.New("want at least one method; leave it out to select all"))
+		check.Note(block+"methods", errors.New("want at least one method; leave it out to select all"))
 	}
-	check.note(block+"methods", policy.Policy{Methods: d.Methods}.Validate())
-	check.note(block+"rule", policy.Policy{Rule: d.Rule}.Validate())
+	check.Note(block+"methods", policy.Policy{Methods: d.Methods}.Validate())
+	check.Note(block+"rule", policy.Policy{Rule: d.Rule}.Validate())
 	return p
 }
 
-func failures(check *checker, block string, status, kinds List) ([]policy.StatusRange, []policy.Kind) {
+func failures(check *Checker, block string, status, kinds List) ([]policy.StatusRange, []policy.Kind) {
 	ranges, err := policy.ParseStatus(status...)
-	check.note(block+"status", err)
+	check.Note(block+"status", err)
 	parsed, err := policy.ParseKinds(kinds...)
-	check.note(block+"errors", err)
+	check.Note(block+"errors", err)
 	return ranges, parsed
 }
 
-func (s *Settings) compile(check *checker, block string) (compiled policy.Settings) {
-	for _, option := range s.options() {
+func (s *Settings) compile(check *Checker, block string) (compiled policy.Settings) {
+	for _, option := range Of(s) {
 		var text string
 		switch field := option.Field.(type) {
 		case *string:
@@ -98,7 +98,7 @@ func (s *Settings) compile(check *checker, block string) (compiled policy.Settin
 			}
 		}
 		if text != "" {
-			check.note(block+option.Name, compiled.Set(option.Name, text))
+			check.Note(block+option.Name, compiled.Set(option.Name, text))
 		}
 	}
 	return compiled

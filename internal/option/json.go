@@ -1,4 +1,4 @@
-package config
+package option
 
 import (
 	"bytes"
@@ -34,18 +34,6 @@ func (n Number) MarshalJSON() ([]byte, error) {
 	return json.Marshal(string(n))
 }
 
-// MarshalJSON writes the switch if it is off, and otherwise the options.
-func (b Budget) MarshalJSON() ([]byte, error) {
-	type options Budget
-	return marshalSwitched(b.State, options(b))
-}
-
-// MarshalJSON writes the switch if it is off, and otherwise the options.
-func (c Cooldown) MarshalJSON() ([]byte, error) {
-	type options Cooldown
-	return marshalSwitched(c.State, options(c))
-}
-
 func marshalSwitched[T any](state Switch, options T) ([]byte, error) {
 	if state.is(off) {
 		return json.Marshal(off)
@@ -60,6 +48,11 @@ func (c *Config) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	return inline.nest(c)
+}
+
+// DecodeJSON fills the options from an object, and refuses unknown and repeated ones by name.
+func DecodeJSON(object []byte, options []Option) error {
+	return decodeObject(gjson.ParseBytes(bytes.TrimSpace(object)), options)
 }
 
 func decodeObject(object gjson.Result, options []Option) error {
@@ -112,19 +105,13 @@ func decode(value gjson.Result, field any) error {
 	case *Labels:
 		return decodeLabels(value, field)
 	case *Policies:
-		return decodeList(value, field, func(item gjson.Result, p *Policy) error { return decodeNamed(item, &p.Name, p) })
+		return decodeList(value, field, func(item gjson.Result, p *Policy) error { return decodeObject(item, Of(p)) })
 	case *Denies:
-		return decodeList(value, field, func(item gjson.Result, d *Deny) error { return decodeNamed(item, &d.Name, d) })
+		return decodeList(value, field, func(item gjson.Result, d *Deny) error { return decodeObject(item, Of(d)) })
 	case *Replay:
 		return decodeObject(value, field.Options())
-	case *Budget:
-		return decodeSwitched(value, &field.State, field)
-	case *Cooldown:
-		return decodeSwitched(value, &field.State, field)
-	case *Stream:
-		return decodeSwitched(value, &field.State, field)
-	case *Breaker:
-		return decodeSwitched(value, &field.State, field)
+	case switchedBlock:
+		return decodeSwitched(value, field)
 	case *Limits:
 		return decodeList(value, field, func(item gjson.Result, l *Limit) error { return decodeObject(item, l.Options()) })
 	case *Hedge:
@@ -180,15 +167,11 @@ func decodeLabels(object gjson.Result, into *Labels) error {
 	return nil
 }
 
-func decodeNamed(value gjson.Result, name *string, block Block) error {
-	return decodeObject(value, append(block.Options(), Option{"name", name}))
-}
-
-func decodeSwitched(value gjson.Result, state *Switch, block Block) error {
+func decodeSwitched(value gjson.Result, block switchedBlock) error {
 	if !value.IsObject() {
-		return decodeSwitch(value, state)
+		return decodeSwitch(value, block.state())
 	}
-	*state = on
+	*block.state() = on
 	return decodeObject(value, block.Options())
 }
 
@@ -196,7 +179,7 @@ func decodeHedge(value gjson.Result, h *Hedge) error {
 	if !value.IsObject() {
 		return decode(value, &h.Delay)
 	}
-	err := decodeObject(value, []Option{{"delay", &h.Delay}, {"methods", &h.Methods}})
+	err := decodeObject(value, Of(h))
 	if err == nil && h.Delay == "" {
 		return errors.New("want a delay, such as 50ms or p95")
 	}

@@ -1,0 +1,148 @@
+package option
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/caddy-retry/caddy-retry/policy"
+)
+
+// Exhausted is a value of on_exhausted.
+type Exhausted string
+
+// The values of on_exhausted.
+const (
+	Pass  Exhausted = "pass"
+	Flag  Exhausted = "flag"
+	Error Exhausted = "error"
+)
+
+// Values is a checked [Config]. An amount of 0 was not set, and a negative one was set to zero.
+type Values struct {
+	Policies policy.Config
+
+	AttemptTimeout, TotalTimeout, InspectTimeout, IdleTimeout time.Duration
+	InspectLimit, HoldResponse                                int64
+	OnExhausted                                               Exhausted
+	AttemptHeader                                             string
+	Failover, Resume                                          bool
+
+	Replay struct {
+		MaxSize, Memory, TotalMemory, TotalDisk int64
+		Dir                                     string
+	}
+	Budget struct {
+		On                           bool
+		Burst, PerSuccess, PerSecond float64
+	}
+	Cooldown struct {
+		On, Shared           bool
+		Key                  string
+		MaxWait, MaxDuration time.Duration
+	}
+	Stream struct {
+		On                         bool
+		FirstEventTimeout, MaxHold time.Duration
+	}
+	Breaker BreakerValues
+	Limits  []LimitValues
+	Hedge   struct {
+		Delay      time.Duration
+		Percentile float64
+		Methods    []string
+	}
+}
+
+// Compile checks all that can be checked without the file system. Its error joins a [*Fault] for each mistake.
+func (c *Config) Compile() (*Values, error) {
+	check := new(Checker)
+	v := check.Transport(c)
+	return v, check.Err()
+}
+
+// Transport reads the options of a transport, or those that a handler shares with one.
+func (check *Checker) Transport(c *Config) *Values {
+	v := &Values{
+		Policies:       c.policies(check),
+		AttemptTimeout: check.Duration("attempt_timeout", UnlessOff(c.AttemptTimeout), AboveZero),
+		TotalTimeout:   check.Duration("total_timeout", UnlessOff(c.TotalTimeout), AboveZero),
+		IdleTimeout:    check.Duration("idle_timeout", UnlessOff(c.IdleTimeout), AboveZero),
+		InspectTimeout: check.Duration("inspect_timeout", c.InspectTimeout, AboveZero),
+		InspectLimit:   check.Size("inspect_limit", c.InspectLimit, AboveZero),
+		HoldResponse:   check.Size("hold_response", UnlessOff(c.HoldResponse), AboveZero),
+		OnExhausted:    cmp.Or(Exhausted(strings.ToLower(c.OnExhausted)), Pass),
+		AttemptHeader:  UnlessOff(c.AttemptHeader),
+		Failover:       check.Enabled("failover", cmp.Or(c.Failover, on)),
+		Resume:         check.Enabled("resume", cmp.Or(c.Resume, on)),
+	}
+	if !utf8.ValidString(c.Name) {
+		check.Refuse("name", c.Name, "text in UTF-8")
+	}
+	if v.InspectLimit > policy.MaxInspectLimit {
+		check.Refuse("inspect_limit", string(c.InspectLimit), "at most 4MiB")
+	}
+	if !slices.Contains([]Exhausted{Pass, Flag, Error}, v.OnExhausted) {
+		check.Refuse("on_exhausted", c.OnExhausted, "pass, flag or error")
+	}
+	c.checkAttemptHeader(check)
+	c.Replay.compile(check, v)
+	c.Budget.compile(check, v)
+	c.Cooldown.compile(check, v)
+	v.Breaker, v.Limits = c.Breaker.compile(check), c.Limit.compile(check)
+	c.Hedge.compile(check, v)
+	c.Stream.compile(check, v)
+	return v
+}
+
+func (c *Config) checkAttemptHeader(check *Checker) {
+	taken := append([]string{
+		"Host", "Content-Length", "Transfer-Encoding", "Connection", "Idempotency-Key", "X-Idempotency-Key",
+	}, c.IdempotencyHeaders...)
+	if name := UnlessOff(c.AttemptHeader); name != "" && (!httpguts.ValidHeaderFieldName(name) ||
+		slices.ContainsFunc(taken, func(other string) bool { return strings.EqualFold(other, name) })) {
+		check.Refuse("attempt_header", name, "a header name that has no other meaning, such as X-Attempt")
+	}
+}
+
+func (r Replay) compile(check *Checker, v *Values) {
+	v.Replay.MaxSize = check.Size("replay: max_size", r.MaxSize, OrZero)
+	v.Replay.Memory = check.Size("replay: memory", r.Memory, OrZero)
+	v.Replay.TotalMemory = check.Size("replay: total_memory", r.TotalMemory, OrZero)
+	v.Replay.TotalDisk = check.Size("replay: total_disk", r.TotalDisk, OrZero)
+	v.Replay.Dir = r.Dir
+}
+
+func (h Hedge) compile(check *Checker, v *Values) {
+	if UnlessOff(h.Delay) == "" {
+		if len(h.Methods) > 0 {
+			check.Note("hedge", errOffWithOptions)
+		}
+		return
+	}
+	var err error
+	if number, ok := strings.CutPrefix(strings.ToLower(string(h.Delay)), "p"); ok {
+		v.Hedge.Percentile, err = strconv.ParseFloat(number, 64)
+	} else {
+		v.Hedge.Delay, err = parseDuration(string(h.Delay))
+	}
+	if err != nil || v.Hedge.Delay <= 0 && !(1 <= v.Hedge.Percentile && v.Hedge.Percentile < 100) {
+		check.Refuse("hedge", string(h.Delay), "a duration above zero, such as 50ms, or a percentile from p1 to p99.9")
+	}
+	v.Hedge.Methods = h.Methods
+	checkNamedMethods(check, "hedge", h.Methods)
+}
+
+func checkNamedMethods(check *Checker, option string, methods []string) {
+	for _, method := range methods {
+		if !httpguts.ValidHeaderFieldName(method) || strings.Contains(method, "*") {
+			check.Refuse(option, method, "methods by name, such as "+http.MethodPut+" "+http.MethodPost)
+		}
+	}
+}
