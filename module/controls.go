@@ -6,6 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
@@ -31,6 +32,15 @@ func (t *Transport) joinControls(c *transport.Config) error {
 		c.Limits = append(c.Limits, kept(t, l, fresh))
 	}
 	return nil
+}
+
+type controlKey[S comparable] struct {
+	name     string
+	settings S
+}
+
+func kept[S comparable, T any](t *Transport, settings S, fresh *T) *T {
+	return lifecycle.Keep(&t.kept, controlKey[S]{t.values.Policies.Name, settings}, fresh)
 }
 
 // holds reports a load control that can make a request wait.

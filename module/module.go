@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	tokens "github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddy-retry/caddy-retry/caddyfile"
@@ -18,13 +19,14 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/command"
 	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/module/internal/fallback"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
 func init() {
 	caddy.RegisterModule(new(Transport))
-	caddy.RegisterModule(adminRoute{})
+	observe.RegisterAdmin("retry", observe.TransportRoutes...)
 	command.Register()
 	fallback.Register()
 }
@@ -40,9 +42,9 @@ type Transport struct {
 	values   *config.Values
 	retrier  *transport.Transport
 	proxy    *failover.Proxy
-	observer observe.Observer
+	observer *observe.Observer
 	disabled func() bool
-	cleanups []func()
+	kept     lifecycle.Holder
 }
 
 // CaddyModule describes the module.
@@ -95,11 +97,32 @@ func (t *Transport) loadInner(ctx caddy.Context) (err error) {
 
 // Cleanup lets go of shared state. Requests in flight go on with what they have.
 func (t *Transport) Cleanup() error {
-	for _, cleanup := range t.cleanups {
-		cleanup()
-	}
-	t.cleanups = nil
+	t.kept.Release()
 	return nil
+}
+
+// RoundTrip sends a request until there is an outcome, or its next attempt is due at another upstream.
+func (t *Transport) RoundTrip(req *http.Request) (res *http.Response, err error) {
+	repl, _ := req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+	if req.Context().Value(caddyhttp.VarsCtxKey) == nil || repl == nil {
+		return t.inner.RoundTrip(req) // a health probe must see the truth
+	}
+	trip, route := t.proxy.Trip(repl), t.keyed(repl, t.observer.EmptyKey)
+	route.TLS, route.Proxied.Stopping, route.Proxied.Disabled = t.secure, lifecycle.Stopping(), t.disabled
+	if err := trip.Address(req, &route); err != nil {
+		return nil, err
+	}
+	flight := t.observer.Begin(req, route.Upstream)
+	defer func() { flight.Answer(res) }()
+	result := trip.Forward(t.retrier, req, route)
+	if result.Handoff != nil {
+		return nil, failover.ErrSelectAgain
+	}
+
+	observe.Publish(repl, result.Outcome)
+	res, err = trip.OnExhausted(req, result)
+	trip.EndUpload(req, res, result.Outcome)
+	return res, err
 }
 
 var (

@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
+	"maps"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
-	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/failover"
-	"github.com/caddy-retry/caddy-retry/module/internal/journal"
-	"github.com/caddy-retry/caddy-retry/module/internal/killswitch"
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/share"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -35,40 +33,38 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 	for _, name := range policies.NonHTTP() {
 		logger.Warn("policy selects no http event, so it has no effect in Caddy", zap.String("policy", name))
 	}
-	if maxHold := cmp.Or(v.Stream.MaxHold, 30*time.Second); v.Stream.FirstEventTimeout > maxHold {
+	if maxHold := cmp.Or(v.Stream.MaxHold, moduleonly.DefaultMaxHold); v.Stream.FirstEventTimeout > maxHold {
 		logger.Warn("first_event_timeout has no effect, since max_hold hands a stream on sooner. Raise max_hold", zap.Duration("max_hold", maxHold))
 	}
 	if err := replay.CheckDir(v.Replay.Dir); err != nil {
-		return fmt.Errorf("replay: dir: want a folder in which files can be made: %w", err)
+		return err
 	}
 	if err := t.loadInner(ctx); err != nil {
 		return err
 	}
 
-	t.observer.Journal = journal.New(logger)
+	t.observer = observe.New(&t.kept, v.Policies.Name, logger)
 	c := t.transportConfig(policies)
 	if err := t.joinControls(&c); err != nil {
 		return err
 	}
-	m := kept(t, meterSettings{}, meter.New(v.Policies.Name))
-	c.Hooks.Controls = observe.Controls{Journal: t.observer.Journal, Meter: m}
 	if t.retrier, err = transport.New(c); err != nil {
 		return err
 	}
-	if err := t.joinMeter(ctx, m, c); err != nil {
+	t.observer.Start(&t.kept, observe.Controls{Budget: c.Budget, Cooldown: c.Cooldown, Breaker: c.Breaker, Limits: c.Limits}, t.retrier.Replay())
+	if err := observe.RegisterMetrics(ctx, "transport", observe.CollectTransports); err != nil {
 		return err
 	}
 	if v.Cooldown.Shared {
 		syncing, stop := context.WithCancel(ctx)
-		t.cleanups = append(t.cleanups, stop)
+		t.kept.OnRelease(stop)
 		go share.New(ctx.Storage(), c.Cooldown, v.Policies.Name+"\x00"+v.Cooldown.Key, fmt.Sprint(v.Cooldown), logger).Run(syncing)
 	}
-	t.secure = t.TLSEnabled()
-	t.disabled = func() bool { return killswitch.Process.Position(v.Policies.Name).Off }
+	t.secure, t.disabled = t.TLSEnabled(), t.observer.SwitchedOff
 	t.proxy, err = failover.Join(ctx, failover.Options{
 		Failover: v.Failover, TotalTimeout: v.TotalTimeout, Busy: t.busy,
 		Holds: t.holds(), Throttles: v.Cooldown.On || len(v.Limits) > 0,
-		ExhaustedIsError: v.OnExhausted == config.Error,
+		OnExhausted: v.OnExhausted,
 	}, logger)
 	return err
 }
@@ -84,26 +80,27 @@ func (t *Transport) transportConfig(policies *policy.Set) transport.Config {
 	}
 }
 
-func (t *Transport) joinMeter(ctx caddy.Context, m *meter.Meter, c transport.Config) error {
-	t.observer.Source = m.Attach(meter.Controls{Budget: c.Budget, Cooldown: c.Cooldown, Breaker: c.Breaker, Limits: c.Limits}, t.retrier.Replay())
-	t.cleanups = append(t.cleanups, t.observer.Source.Detach)
-	return m.Register(ctx.GetMetricsRegistry())
+func (t *Transport) hooks() transport.Hooks {
+	v, o := t.values, t.observer
+	raced := v.AttemptTimeout > 0 || v.TotalTimeout > 0 || v.Hedge.Delay > 0 || v.Hedge.Percentile > 0
+	return transport.Hooks{
+		Attempt: func(ctx context.Context, number int) context.Context {
+			if ctx = o.Attempt(ctx, number); raced || number > 1 {
+				return withOwnVars(ctx)
+			}
+			return ctx
+		},
+		Retry: func(r transport.Retry) {
+			o.Retry(r)
+			t.proxy.Retrying(r)
+		},
+		Done: o.Done, Resumed: o.Resumed, Buffered: o.Buffered, SpillFailed: o.SpillFailed, Controls: o,
+	}
 }
 
-type meterSettings struct{}
-
-// pool holds what transports with one name and equal settings share. A reload provisions the new
-// configuration before it cleans up the old one, so that is also how state survives it.
-var pool = caddy.NewUsagePool()
-
-type poolKey[S comparable] struct {
-	name     string
-	settings S
-}
-
-func kept[S comparable, T any](t *Transport, settings S, fresh *T) *T {
-	key := poolKey[S]{t.values.Policies.Name, settings}
-	value, _ := pool.LoadOrStore(key, fresh)
-	t.cleanups = append(t.cleanups, func() { _, _ = pool.Delete(key) })
-	return value.(*T)
+// withOwnVars copies the request's vars, which have no lock, for an attempt that may overlap another.
+// The HTTP transport writes to them behind a forward proxy.
+func withOwnVars(ctx context.Context) context.Context {
+	vars, _ := ctx.Value(caddyhttp.VarsCtxKey).(map[string]any)
+	return context.WithValue(ctx, caddyhttp.VarsCtxKey, maps.Clone(vars))
 }

@@ -113,10 +113,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.InspectLimit = cmp.Or(c.InspectLimit, policy.DefaultInspectLimit)
 	c.InspectTimeout = cmp.Or(c.InspectTimeout, 2*time.Second)
-	c.Replay.MaxSize = limitOr(c.Replay.MaxSize, replay.DefaultMaxSize)
-	c.Replay.Memory = limitOr(c.Replay.Memory, replay.DefaultMemoryEach)
-	c.Replay.TotalMemory = limitOr(c.Replay.TotalMemory, replay.DefaultMemory)
-	c.Replay.TotalDisk = limitOr(c.Replay.TotalDisk, replay.DefaultDisk)
+	c.Replay = Replay(replay.Limits(c.Replay).WithDefaults())
 
 	var err error
 	if c.Policies == nil {

@@ -16,7 +16,7 @@ type Transport struct {
 	config   Config
 	attempts attempt.Config
 	controls *upstream.Controls
-	store    replay.Store
+	store    *replay.Store
 }
 
 var _ http.RoundTripper = (*Transport)(nil)
@@ -32,13 +32,7 @@ func New(c Config) (*Transport, error) {
 	}
 	t := &Transport{config: c, controls: c.controls()}
 	t.attempts = attempt.Config{Base: c.Base, Timeout: c.AttemptTimeout, IdleTimeout: c.IdleTimeout, Header: c.AttemptHeader, Context: c.Hooks.Attempt}
-	t.store.Failed = c.Hooks.SpillFailed
-	t.store.MaxSize, t.store.MemoryEach, t.store.Dir = c.Replay.MaxSize, c.Replay.Memory, c.Replay.Dir
-	t.store.Memory.Limit, t.store.Disk.Limit = c.Replay.TotalMemory, c.Replay.TotalDisk
-	if buffered := c.Hooks.Buffered; buffered != nil {
-		t.store.Memory.Changed = func(delta int64) { buffered(delta, 0) }
-		t.store.Disk.Changed = func(delta int64) { buffered(0, delta) }
-	}
+	t.store = replay.NewStore(replay.Limits(c.Replay), c.Hooks.Buffered, c.Hooks.SpillFailed)
 	return t, nil
 }
 
@@ -74,7 +68,7 @@ func (t *Transport) begin(req *http.Request, route Route) *exchange {
 
 	mayRepeat := route.forbidsRetry(terms) == ""
 	x.sender.Config = &t.attempts
-	upload.Take(req, &t.store, mayRepeat && req.Body != nil && t.config.Policies.MayRepeat(req))
+	upload.Take(req, t.store, mayRepeat && req.Body != nil && t.config.Policies.MayRepeat(req))
 	upload.Borrow(terms.Body)
 	if mayRepeat && t.config.Hedge.covers(req) && x.judge.idempotent(req) && (!upload.Recorded() || req.ContentLength <= t.store.MaxSize) {
 		x.hedging = &hedging{judge: &x.judge, account: &x.account, outcome: &x.outcome}

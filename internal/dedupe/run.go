@@ -42,7 +42,7 @@ func (r *Run) settle(statement string, args ...any) {
 	k, done := r.keys, make(chan struct{})
 	k.settling.Go(func() {
 		defer close(done)
-		if k.store.Insist(k.stopping, func(tx *store.Tx) error { return tx.Exec(statement, args...) }) == nil {
+		if k.store.WriteWithRetry(k.stopping, func(tx *store.Tx) error { return tx.Exec(statement, args...) }) == nil {
 			k.runs.Delete(r.token)
 			k.store.Announce(r.request.ID)
 		}

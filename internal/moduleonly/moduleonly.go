@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// DefaultMaxHold is the default of `stream { max_hold }`.
+const DefaultMaxHold = 30 * time.Second
+
 // Progress is all that a decision needs to know of a request's attempts so far, as plain data that can be stored.
 type Progress struct {
 	Policy   string    `json:"policy,omitempty"` // the chosen one; empty until a failure has matched

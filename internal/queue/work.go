@@ -21,7 +21,7 @@ func (e *Engine) work(_ context.Context, job *river.Job[ticket]) error {
 		return notNow
 	}
 	c := &claim{engine: e, queue: q, id: job.Args.ID, job: job.ID}
-	if err := e.store.Insist(e.stopping, c.take); err != nil || c.paused {
+	if err := e.store.WriteWithRetry(e.stopping, c.take); err != nil || c.paused {
 		return notNow
 	}
 	if c.delivery == nil {
@@ -121,7 +121,7 @@ func (c *claim) settle(outcome Outcome, v verdict) (err error) {
 		}
 	}
 	var settled *Delivery
-	err = s.Insist(c.engine.stopping, func(tx *store.Tx) error {
+	err = s.WriteWithRetry(c.engine.stopping, func(tx *store.Tx) error {
 		d, err := c.delivery.lock(tx)
 		if settled = nil; d == nil || d.job.V != c.job {
 			return err

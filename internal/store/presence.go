@@ -62,8 +62,8 @@ func (p *presence) steady(now time.Time) bool {
 	return now.Sub(p.last) <= grace && p.last.Sub(p.steadySince) > grace-beatInterval/2
 }
 
-// buryDead measures the others against this instance's own last heartbeat, so only the database's clock counts.
-func (s *Store) buryDead() {
+// removeDeadInstances measures the others against this instance's own last heartbeat, so only the database's clock counts.
+func (s *Store) removeDeadInstances() {
 	const dead = ` FROM retry_instances WHERE seen_at < (SELECT seen_at FROM retry_instances WHERE id = $1) - $2`
 	var found bool
 	_ = s.Read(func(tx *Tx) (err error) {
@@ -73,17 +73,17 @@ func (s *Store) buryDead() {
 	if !found {
 		return
 	}
-	var buried []string
+	var removed []string
 	err := s.Write(func(tx *Tx) (err error) {
-		if buried = nil; !s.presence.steady(time.Now()) {
+		if removed = nil; !s.presence.steady(time.Now()) {
 			return nil
 		}
-		if buried, err = Column[string](tx, `DELETE`+dead+` RETURNING id`, s.Instance(), deadAfter.Milliseconds()); err != nil {
+		if removed, err = Column[string](tx, `DELETE`+dead+` RETURNING id`, s.Instance(), deadAfter.Milliseconds()); err != nil {
 			return err
 		}
 		return tx.Exec(`DELETE FROM river_leader WHERE leader_id NOT IN (SELECT id FROM retry_instances)`)
 	})
-	if err == nil && len(buried) > 0 {
-		s.Log.Warn("taking over from instances whose heartbeat has stopped", "instances", buried)
+	if err == nil && len(removed) > 0 {
+		s.Log.Warn("taking over from instances whose heartbeat has stopped", "instances", removed)
 	}
 }

@@ -67,7 +67,7 @@ func Open(at Location, log *slog.Logger) (*Store, error) {
 		return nil, fmt.Errorf("%s: %w", s.db, err)
 	}
 	s.Every(beatInterval, func() { _ = s.note(s.beat()) })
-	s.Every(beatInterval, s.buryDead)
+	s.Every(beatInterval, s.removeDeadInstances)
 	s.Every(beatInterval, s.keepRegistered)
 	s.Every(time.Minute, func() { _ = s.Write(s.db.tidy) })
 	return s, nil
@@ -109,8 +109,8 @@ func (s *Store) Write(change func(*Tx) error) error {
 	return err
 }
 
-// Insist is Write for what must not be lost. It tries until that works, or until giveUp is closed.
-func (s *Store) Insist(giveUp <-chan struct{}, change func(*Tx) error) error {
+// WriteWithRetry is Write for what must not be lost. It tries until that works, or until giveUp is closed.
+func (s *Store) WriteWithRetry(giveUp <-chan struct{}, change func(*Tx) error) error {
 	for {
 		err := s.Write(change)
 		if err == nil {

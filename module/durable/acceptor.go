@@ -2,7 +2,6 @@ package durable
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"strconv"
@@ -13,7 +12,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -22,7 +21,7 @@ type acceptor struct {
 	app    *app
 	queue  *queue.Queue
 	values *settings.QueueValues
-	counts *tally.Queue
+	counts *queueCounts
 
 	orderBy, uniqueBy *message.Template
 }
@@ -36,8 +35,8 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return a.refuse(w, r, err)
 	}
-	defer e.Release()
-	delivery, repeat, err := e.Queues.Accept(a.queue, message.ToStored(r, body), a.keys(r, body))
+	defer e.release()
+	delivery, repeat, err := e.queues.Accept(a.queue, message.ToStored(r, body), a.keys(r, body))
 	if err != nil {
 		return a.refuse(w, r, err)
 	}
@@ -49,8 +48,8 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 	if wait := waitFor(r.Header, a.values.Wait); wait > 0 {
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
-		if delivery = e.Queues.Await(ctx, delivery); delivery.State.Ended() {
-			response, err := e.Queues.Response(delivery)
+		if delivery = e.queues.Await(ctx, delivery); delivery.State.Ended() {
+			response, err := e.queues.Response(delivery)
 			if response != nil {
 				if repeat {
 					message.DropCookies(response)
@@ -85,7 +84,7 @@ func (a *acceptor) keys(r *http.Request, body []byte) queue.Keys {
 	var keys queue.Keys
 	keys.Order, _ = a.orderBy.Fill(r)
 	if unique, _ := a.uniqueBy.Fill(r); unique != "" {
-		caller, anonymous := callerOf(r)
+		caller, anonymous := scopeOf(r, defaultScope)
 		keys.Unique = store.Hash(caller, unique)
 		keys.Fingerprint = fingerprint(r, body, anonymous)
 	}
@@ -119,17 +118,10 @@ func accepted(w http.ResponseWriter, r *http.Request, delivery *queue.Delivery) 
 		path = "/." + path
 	}
 	w.Header().Set("Location", path+"?retry_delivery="+delivery.ID)
-	return writeJSON(w, http.StatusAccepted, struct {
+	return observe.WriteJSON(w, http.StatusAccepted, struct {
 		ID    string      `json:"id"`
 		State queue.State `json:"state"`
 	}{delivery.ID, delivery.State})
-}
-
-func writeJSON[T any](w http.ResponseWriter, status int, value T) error {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	return json.NewEncoder(w).Encode(value)
 }
 
 // answerQuestion serves a request that asks after a delivery.
@@ -146,11 +138,11 @@ func (a *acceptor) answerQuestion(w http.ResponseWriter, r *http.Request) (asked
 	if err != nil {
 		return true, storeUnavailable.Write(w, r)
 	}
-	defer e.Release()
+	defer e.release()
 	var response *store.Response
-	delivery, err := e.Queues.Get(a.queue.Name, query.Get(parameter))
+	delivery, err := e.queues.Get(a.queue.Name, query.Get(parameter))
 	if err == nil && parameter == "retry_response" {
-		response, err = e.Queues.Response(delivery)
+		response, err = e.queues.Response(delivery)
 	}
 	switch {
 	case errors.Is(err, queue.ErrNotFound):
@@ -163,5 +155,5 @@ func (a *acceptor) answerQuestion(w http.ResponseWriter, r *http.Request) (asked
 	case parameter == "retry_response":
 		return true, accepted(w, r, delivery)
 	}
-	return true, writeJSON(w, http.StatusOK, operate.StatusOf(delivery))
+	return true, observe.WriteJSON(w, http.StatusOK, operate.StatusOf(delivery))
 }

@@ -5,58 +5,28 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/engine"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
-// adminRoutes serves /retry/queues and /retry/keys.
-type adminRoutes struct{}
-
-var _ caddy.AdminRouter = adminRoutes{}
-
-func (adminRoutes) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "admin.api.retry_store", New: func() caddy.Module { return new(adminRoutes) }}
-}
-
-func (adminRoutes) Routes() []caddy.AdminRoute {
+// adminRoutes serve /retry/queues and /retry/keys. Each request looks the app up, since admin routes are set up before apps.
+func adminRoutes() []caddy.AdminRoute {
 	routes := []caddy.AdminRoute{
-		adminRoute("GET /retry/keys", listKeys),
-		adminRoute("DELETE /retry/keys/{name}/{id}", inStore(freeKey)),
+		observe.AdminRoute("GET "+keysPath, listKeys),
+		observe.AdminRoute("DELETE "+keysPath+"/{name}/{id}", inStore(freeKey)),
 	}
 	for pattern, route := range operate.Routes {
-		routes = append(routes, adminRoute(pattern, inStore(func(e *engine.Engine, r *http.Request) (any, error) { return route(e.Queues, r) })))
+		routes = append(routes, observe.AdminRoute(pattern, inStore(func(e *engine, r *http.Request) (any, error) { return route(e.queues, r) })))
 	}
 	return routes
 }
 
-// adminRoute finds the app for each request, since admin routes are set up before apps.
-func adminRoute(pattern string, answer func(*app, *http.Request) (any, error)) caddy.AdminRoute {
-	method, path, _ := strings.Cut(pattern, " ")
-	return caddy.AdminRoute{Pattern: path, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		if r.Method != method {
-			w.Header().Set("Allow", method)
-			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: errors.New("method not allowed; use " + method)}
-		}
-		a, err := activeApp()
-		if err != nil {
-			return err
-		}
-		value, err := answer(a, r)
-		if _, hasStatus := errors.AsType[caddy.APIError](err); err != nil && !hasStatus {
-			return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
-		} else if err != nil {
-			return err
-		}
-		return writeJSON(w, http.StatusOK, value)
-	})}
-}
+const keysPath = "/retry/keys"
 
 // activeApp stands in for one that is not configured, which has the default store.
 func activeApp() (*app, error) {
@@ -67,8 +37,12 @@ func activeApp() (*app, error) {
 	return a, a.resolve()
 }
 
-func inStore(answer func(*engine.Engine, *http.Request) (any, error)) func(*app, *http.Request) (any, error) {
-	return func(a *app, r *http.Request) (any, error) {
+func inStore(answer func(*engine, *http.Request) (any, error)) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		a, err := activeApp()
+		if err != nil {
+			return nil, err
+		}
 		e, err := a.visit(r.Context())
 		switch {
 		case errors.Is(err, errNoStore) && r.URL.Path == operate.QueuesPath:
@@ -78,7 +52,7 @@ func inStore(answer func(*engine.Engine, *http.Request) (any, error)) func(*app,
 		case err != nil:
 			return nil, err
 		}
-		defer e.Release()
+		defer e.release()
 		return answer(e, r)
 	}
 }
@@ -92,22 +66,23 @@ type keyCounts struct {
 	Unknown    int64  `json:"unknown"`
 }
 
-func listKeys(a *app, _ *http.Request) (any, error) {
+func listKeys(*http.Request) ([]keyCounts, error) {
+	a, err := activeApp()
 	all := []keyCounts{}
 	for _, name := range slices.Sorted(slices.Values(a.dedupes)) {
-		n := tally.OfDedupe(name)
+		n := countsOfDedupe(name)
 		all = append(all, keyCounts{name, n.FirstRuns.Load(), n.Replays.Load(), n.Mismatches.Load(), n.Unknown.Load()})
 	}
-	return all, nil
+	return all, err
 }
 
 var keyID = regexp.MustCompile(`^[0-9a-f]+$`)
 
-func freeKey(e *engine.Engine, r *http.Request) (_ any, err error) {
+func freeKey(e *engine, r *http.Request) (_ any, err error) {
 	var state dedupe.State
 	name, id := r.PathValue("name"), r.PathValue("id")
 	if settings.CheckName(name) == nil && keyID.MatchString(id) {
-		state, err = e.Keys.Free(name, id)
+		state, err = e.keys.Free(name, id)
 	}
 	switch {
 	case err != nil:

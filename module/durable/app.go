@@ -4,19 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/engine"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -27,7 +23,7 @@ const appName = "retry_store"
 type app struct {
 	settings.Store
 
-	tenant  engine.Tenant
+	config  storeConfig
 	queues  map[string]*queueHandler
 	dedupes []string                   // their names
 	servers map[*caddyhttp.Server]bool // those with a retry_dedupe
@@ -35,7 +31,7 @@ type app struct {
 	// started is closed once engine is final. Apps start in no fixed order, so requests may come before that.
 	started    chan struct{}
 	endStartUp func()
-	engine     *engine.Engine
+	engine     *engine
 }
 
 func (*app) CaddyModule() caddy.ModuleInfo {
@@ -49,7 +45,7 @@ func (a *app) Provision(ctx caddy.Context) error {
 	if err := a.resolve(); err != nil {
 		return err
 	}
-	return ctx.GetMetricsRegistry().Register(tally.Collector(a.gauges))
+	return observe.RegisterMetrics(ctx, "store", a.collect)
 }
 
 func (a *app) resolve() error {
@@ -57,9 +53,9 @@ func (a *app) resolve() error {
 	if err != nil {
 		return err
 	}
-	a.tenant = engine.Tenant{
-		Location: store.Location{Path: resolved.SQLite, URL: resolved.Postgres},
-		Secrets:  resolved.Secret, Queues: map[string]*queue.Queue{},
+	a.config = storeConfig{
+		location: store.Location{Path: resolved.SQLite, URL: resolved.Postgres},
+		secrets:  resolved.Secret, queues: map[string]*queue.Queue{},
 	}
 	if resolved.Postgres != "" {
 		if err := store.CheckURL(resolved.Postgres); err != nil {
@@ -85,7 +81,7 @@ func (a *app) Start() (err error) {
 		warnOfBypasses(server.Routes)
 	}
 	if a.needed() {
-		a.engine, err = engine.Join(&a.tenant)
+		a.engine, err = joinEngine(&a.config)
 	}
 	return err
 }
@@ -98,10 +94,10 @@ func (a *app) Cleanup() error {
 		a.endStartUp()
 	}
 	if a.engine != nil {
-		a.engine.Leave(&a.tenant)
+		a.engine.leave(&a.config)
 	}
 	if caddy.Exiting() {
-		engine.AwaitClosing()
+		awaitEngines()
 	}
 	return nil
 }
@@ -112,13 +108,13 @@ var (
 )
 
 // hold keeps the store open for a request, which may outlive its configuration. The caller releases it.
-func (a *app) hold(ctx context.Context) (*engine.Engine, error) {
+func (a *app) hold(ctx context.Context) (*engine, error) {
 	select {
 	case <-a.started:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if a.engine == nil || !a.engine.Hold() {
+	if a.engine == nil || !a.engine.hold() {
 		return nil, errClosed
 	}
 	return a.engine, nil
@@ -126,51 +122,16 @@ func (a *app) hold(ctx context.Context) (*engine.Engine, error) {
 
 // visit is hold for an operator. It opens a store that no handler needs any more, since deliveries
 // may be left in it, but it creates no file: without one the error is errNoStore.
-func (a *app) visit(ctx context.Context) (*engine.Engine, error) {
+func (a *app) visit(ctx context.Context) (*engine, error) {
 	if a.needed() {
 		return a.hold(ctx)
 	}
-	if path := a.tenant.Location.Path; path != "" {
+	if path := a.config.location.Path; path != "" {
 		if _, err := os.Stat(path); err != nil {
 			return nil, errNoStore
 		}
 	}
-	return engine.Visit(a.tenant.Location)
-}
-
-// gauges gives the store two seconds, so that one that hangs does not cost a scrape all of Caddy's metrics.
-func (a *app) gauges() tally.Gauges {
-	names := tally.Gauges{Queues: slices.Collect(maps.Keys(a.queues)), Dedupes: a.dedupes}
-	if !a.needed() {
-		return names
-	}
-	read := make(chan tally.Gauges, 1)
-	go func() { read <- a.readGauges(names) }()
-	select {
-	case g := <-read:
-		return g
-	case <-time.After(2 * time.Second):
-		return names
-	}
-}
-
-func (a *app) readGauges(g tally.Gauges) tally.Gauges {
-	e, err := a.hold(context.Background())
-	if err != nil {
-		return g
-	}
-	defer e.Release()
-	summaries, err := e.Queues.Summaries()
-	if err != nil {
-		return g
-	}
-	g.Summaries, g.Unsettled = summaries, map[string]int64{}
-	for _, name := range g.Dedupes {
-		if n, err := e.Keys.Unsettled(name); err == nil {
-			g.Unsettled[name] = n
-		}
-	}
-	return g
+	return holdEngine(a.config.location)
 }
 
 var (

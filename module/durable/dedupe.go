@@ -15,7 +15,6 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -26,7 +25,7 @@ type dedupeHandler struct {
 	app    *app
 	values *settings.DedupeValues
 	scope  []*message.Template
-	counts *tally.Dedupe
+	counts *dedupeCounts
 	logger *zap.Logger
 }
 
@@ -48,10 +47,8 @@ func (h *dedupeHandler) Provision(ctx caddy.Context) (err error) {
 	if !slices.Contains(h.app.dedupes, name) {
 		h.app.dedupes = append(h.app.dedupes, name)
 	}
-	h.counts, h.logger = tally.OfDedupe(name), ctx.Logger().With(zap.String("name", name))
-	for _, text := range h.values.Scope {
-		h.scope = append(h.scope, message.NewTemplate("scope", text, h.logger))
-	}
+	h.counts, h.logger = countsOfDedupe(name), ctx.Logger().With(zap.String("name", name))
+	h.scope = message.NewTemplates("scope", h.values.Scope, h.logger)
 	return nil
 }
 
@@ -74,10 +71,10 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	if err != nil {
 		return storeUnavailable.Write(w, r)
 	}
-	defer e.Release()
+	defer e.release()
 
 	request := h.identify(r, key, body)
-	found, err := e.Keys.Claim(r.Context(), request)
+	found, err := e.keys.Claim(r.Context(), request)
 	switch {
 	case err != nil:
 		return storeUnavailable.Write(w, r)

@@ -16,7 +16,6 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -28,13 +27,13 @@ type deliverer struct {
 	readLimit int64 // of a response body: what is stored, or what a rule sees
 
 	tracer *tracer
-	counts *tally.Queue
+	counts *queueCounts
 	logger *zap.Logger
 }
 
 var errNoRoute = errors.New("no directive in deliver answered the request")
 
-func newDeliverer(ctx caddy.Context, deliver json.RawMessage, readLimit int64, counts *tally.Queue) (*deliverer, error) {
+func newDeliverer(ctx caddy.Context, deliver json.RawMessage, readLimit int64, counts *queueCounts) (*deliverer, error) {
 	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	if !ok {
 		return nil, errors.New("retry_queue works only in a server of the http app")

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -18,7 +19,7 @@ func init() {
 	caddy.RegisterModule(new(app))
 	caddy.RegisterModule(new(queueHandler))
 	caddy.RegisterModule(new(dedupeHandler))
-	caddy.RegisterModule(adminRoutes{})
+	observe.RegisterAdmin(appName, adminRoutes()...)
 	caddycmd.RegisterCommand(operate.Command)
 
 	httpcaddyfile.RegisterGlobalOption(appName, parseStore)

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
@@ -20,21 +22,15 @@ func scopeOf(r *http.Request, scope []*message.Template) (hash string, vague boo
 	return store.Hash(values...), vague || strings.Join(values, "") == ""
 }
 
-// callerOf is scopeOf for the default scope.
-func callerOf(r *http.Request) (hash string, anonymous bool) {
-	values := make([]string, len(settings.Caller))
-	for i, template := range settings.Caller {
-		values[i] = message.Fill(r, template)
-	}
-	return store.Hash(values...), strings.Join(values, "") == ""
-}
+// defaultScope has only placeholders that Caddy knows, so it never logs.
+var defaultScope = message.NewTemplates("scope", settings.Caller, zap.NewNop())
 
 // fingerprint hashes what a repeat must repeat. It is stored, so what goes into it cannot change.
 func fingerprint(r *http.Request, body []byte, vagueScope bool) string {
 	sender := ""
 	if vagueScope { // these may be all that tells two callers apart
 		sender = strings.Join(r.Header["Cookie"], "; ")
-		if caller, anonymous := callerOf(r); !anonymous {
+		if caller, anonymous := scopeOf(r, defaultScope); !anonymous {
 			sender = "\n" + caller + sender // no Cookie has a line end
 		}
 	}

@@ -1,10 +1,8 @@
 package durable
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"regexp"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -12,7 +10,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/tally"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -42,7 +40,7 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	counts := tally.OfQueue(h.Name)
+	counts := countsOfQueue(h.Name)
 	if h.deliverer, err = newDeliverer(ctx, h.Deliver.RawMessage, max(v.MaxResponse, policy.DefaultInspectLimit), counts); err != nil {
 		return fmt.Errorf("deliver: %w", err)
 	}
@@ -54,19 +52,11 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 	logger := ctx.Logger().With(zap.String("name", h.Name))
 	h.acceptor.orderBy, h.acceptor.uniqueBy = message.NewTemplate("order_by", v.OrderBy, logger), message.NewTemplate("unique_by", v.UniqueBy, logger)
 	// One block gives several handlers if its site has several ports, or it is imported twice.
-	if twin := a.queues[h.Name]; twin != nil && twin.definition() != h.definition() {
+	if twin := a.queues[h.Name]; twin != nil && lifecycle.Digest(twin.Queue) != lifecycle.Digest(h.Queue) {
 		return fmt.Errorf("name: two different queues are called %q; give each its own name", h.Name)
 	}
-	a.queues[h.Name], a.tenant.Queues[h.Name] = h, h.acceptor.queue
+	a.queues[h.Name], a.config.queues[h.Name] = h, h.acceptor.queue
 	return nil
-}
-
-// groupName is what the Caddyfile's adapter numbers anew for each use of a block.
-var groupName = regexp.MustCompile(`"group":"group\d+"`)
-
-func (h *queueHandler) definition() string {
-	text, _ := json.Marshal(h.Queue) // it came from JSON
-	return groupName.ReplaceAllString(string(text), "")
 }
 
 func (h *queueHandler) Cleanup() error {

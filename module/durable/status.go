@@ -10,7 +10,7 @@ import (
 
 func init() {
 	command.AddToStatus(operate.QueuesPath, printQueues)
-	command.AddToStatus("/retry/keys", printKeys)
+	command.AddToStatus(keysPath, printKeys)
 }
 
 // lateAfter is the age, in seconds, from which a waiting delivery is worth a word.

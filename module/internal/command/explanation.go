@@ -11,7 +11,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/internal/queue/decision"
-	"github.com/caddy-retry/caddy-retry/module/internal/exhaustion"
+	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -22,7 +22,7 @@ const maxRows = 100
 type explanation struct {
 	Decision string        `json:"decision"` // on the first failure: retry or stop
 	Policy   string        `json:"policy"`
-	Verdicts []verdict     `json:"verdicts"`
+	Verdicts []policyMatch `json:"verdicts"`
 	Timeline []row         `json:"timeline"`
 	Attempts int           `json:"attempts"`
 	Reason   policy.Reason `json:"reason"` // empty if the timeline was cut off
@@ -30,7 +30,7 @@ type explanation struct {
 	Flagged  bool          `json:"flagged,omitzero"` // on_exhausted flag tells the client not to retry
 }
 
-type verdict struct {
+type policyMatch struct {
 	Name    string `json:"name"`
 	Source  string `json:"source"`
 	Deny    bool   `json:"deny"`
@@ -61,7 +61,7 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 	f.Now, f.Attempt = time.Now(), 1
 	f.Start = f.Now
 	for _, v := range set.Explain(f) {
-		e.Verdicts = append(e.Verdicts, verdict(v))
+		e.Verdicts = append(e.Verdicts, policyMatch(v))
 	}
 	sequence := set.Begin()
 	for total := time.Duration(0); len(e.Timeline) < maxRows; f.Attempt++ {
@@ -77,7 +77,7 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 		e.Attempts, e.Policy, e.Reason, e.Hint = f.Attempt, d.Policy, d.Reason, duration{d.Hint}
 		if d.Reason != "" {
 			e.Flagged = of.OnExhausted == option.Flag &&
-				exhaustion.Final(&transport.Outcome{Reason: d.Reason, Retries: f.Attempt - 1, Waited: total, Hint: d.Hint})
+				failover.ForbidsClientRetries(&transport.Outcome{Reason: d.Reason, Retries: f.Attempt - 1, Waited: total, Hint: d.Hint})
 			break
 		}
 		w := d.Wait

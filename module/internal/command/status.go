@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-retry/caddy-retry/module/internal/fallback"
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
 
 const watchEvery = 2 * time.Second
@@ -54,7 +54,7 @@ type section struct {
 	show func(out io.Writer, answer json.RawMessage) error
 }
 
-var sections = []section{sectionOf(meter.StatusPath, printUpstreams), sectionOf(fallback.StatusPath, printFallbacks)}
+var sections = []section{sectionOf(observe.UpstreamsPath, printUpstreams), sectionOf(fallback.StatusPath, printFallbacks)}
 
 func sectionOf[T any](route string, show func(io.Writer, []T) error) section {
 	return section{route, func(out io.Writer, answer json.RawMessage) error {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -22,7 +22,7 @@ type trouble struct {
 }
 
 // troublesOf lists the worst first.
-func troublesOf(s meter.Status) (found []trouble) {
+func troublesOf(s observe.UpstreamStatus) (found []trouble) {
 	add := func(weight float64, format string, values ...any) {
 		found = append(found, trouble{weight, fmt.Sprintf(format, values...)})
 	}
@@ -75,7 +75,7 @@ func troublesOf(s meter.Status) (found []trouble) {
 	return found
 }
 
-func harm(s meter.Status) (sum float64) {
+func harm(s observe.UpstreamStatus) (sum float64) {
 	for _, t := range troublesOf(s) {
 		sum += t.weight
 	}
@@ -87,8 +87,8 @@ func Seconds(n float64) string {
 	return time.Duration(n * float64(time.Second)).Round(100 * time.Millisecond).String()
 }
 
-func printUpstreams(out io.Writer, all []meter.Status) error {
-	slices.SortStableFunc(all, func(a, b meter.Status) int { return cmp.Compare(harm(b), harm(a)) })
+func printUpstreams(out io.Writer, all []observe.UpstreamStatus) error {
+	slices.SortStableFunc(all, func(a, b observe.UpstreamStatus) int { return cmp.Compare(harm(b), harm(a)) })
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tUPSTREAM\tREQUESTS\tRETRIED\tSAVED\tFAILURES\tBUDGET\tCOOL-DOWN\tBREAKER\tLIMIT\tIN FLIGHT\tTROUBLE")
 	for _, s := range all {

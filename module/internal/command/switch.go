@@ -12,7 +12,7 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/killswitch"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
 
 var switchCommand = caddycmd.Command{
@@ -22,7 +22,7 @@ var switchCommand = caddycmd.Command{
 	Long: `While its retries are off, a transport makes one attempt for each request, with no hedge
 and no resume. Its limits still hold. The switch outlasts a reload, but not a restart.`,
 	CobraFunc: func(cmd *cobra.Command) {
-		var c killswitch.Command
+		var c observe.SwitchCommand
 		admin := AdminFlags(cmd)
 		cmd.Flags().StringVar(&c.Name, "name", "", "Only the transports of this name")
 		cmd.Flags().StringVar(&c.For, "for", "", "Switch on again after this long, such as 30m")
@@ -30,7 +30,7 @@ and no resume. Its limits still hold. The switch outlasts a reload, but not a re
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			c.State = args[0]
 			body, _ := json.Marshal(c) // strings always encode
-			positions, err := Ask[map[string]killswitch.Position](admin, http.MethodPost, killswitch.Path, bytes.NewReader(body))
+			positions, err := Ask[map[string]observe.SwitchPosition](admin, http.MethodPost, observe.SwitchPath, bytes.NewReader(body))
 			for _, name := range slices.Sorted(maps.Keys(positions)) {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", Printable(name), describePosition(positions[name]))
 			}
@@ -39,7 +39,7 @@ and no resume. Its limits still hold. The switch outlasts a reload, but not a re
 	},
 }
 
-func describePosition(p killswitch.Position) string {
+func describePosition(p observe.SwitchPosition) string {
 	switch {
 	case !p.Off:
 		return "retries are on"

@@ -15,6 +15,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
+
+	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
 // maxSelections bounds how often Caddy selects for one request, whatever Caddy may come to do.
@@ -29,8 +32,7 @@ type Options struct {
 	Busy func(*http.Request) func(address string) bool
 	// Holds says that a load control can hold a request and then refuse it. Throttles says that it may do so with 429.
 	Holds, Throttles bool
-	// ExhaustedIsError is on_exhausted error.
-	ExhaustedIsError bool
+	OnExhausted      option.Exhausted
 }
 
 // Proxy is the reverse_proxy around one transport.
@@ -53,7 +55,7 @@ func Join(ctx caddy.Context, options Options, logger *zap.Logger) (*Proxy, error
 	h, err := enclosingHandler(ctx.Modules())
 	p := &Proxy{options: options, handler: h}
 	p.tripKey = fmt.Sprintf("retry}%p", p) // no placeholder can have this name
-	WatchForStop(ctx.Modules())
+	lifecycle.WatchForStop(ctx.Modules())
 	p.readAhead = p.mayReadAhead
 	p.bodyWanted = inSubrouteWithErrors(ctx) || options.Holds && hasResponseRoutes(h)
 	if err != nil {
@@ -114,7 +116,7 @@ func (p *Proxy) warn(logger *zap.Logger) {
 	if passive.UnhealthyLatency > 0 {
 		logger.Warn("unhealthy_latency measures all attempts at an upstream together with the waits between them")
 	}
-	if p.options.ExhaustedIsError {
+	if p.options.OnExhausted == option.Error {
 		logger.Warn("passive health checks count each on_exhausted error as a failure of the upstream")
 	}
 	if p.options.Throttles && isUnhealthy(passive, http.StatusTooManyRequests) {

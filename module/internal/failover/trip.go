@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -49,8 +50,8 @@ func (p *Proxy) Trip(repl *caddy.Replacer) *Trip {
 	return &Trip{proxy: p, repl: repl}
 }
 
-// Header is that of the response to the client, or nil if it is out of reach.
-func (t *Trip) Header() http.Header {
+// header is that of the response to the client, or nil if it is out of reach.
+func (t *Trip) header() http.Header {
 	if t.writer == nil {
 		return nil
 	}
@@ -160,7 +161,7 @@ func (t *Trip) awaitUpstream(req *http.Request) bool {
 		case <-time.After(interval):
 		case <-req.Context().Done():
 			return false
-		case <-Stopping().Done():
+		case <-lifecycle.Stopping().Done():
 			return false
 		}
 		if t.withdrawn(req) {

@@ -30,8 +30,8 @@ func (t *Trip) watchBody(req *http.Request) *http.Request {
 	return &watched
 }
 
-// BodyWouldSeemEmpty reports that an error route could not tell what is left of the body from all of it.
-func (t *Trip) BodyWouldSeemEmpty(req *http.Request) bool {
+// bodyWouldSeemEmpty reports that an error route could not tell what is left of the body from all of it.
+func (t *Trip) bodyWouldSeemEmpty(req *http.Request) bool {
 	if t.body == nil || t.body.finished.Load() && t.body.left.Load() == req.ContentLength {
 		return false // it is empty
 	}

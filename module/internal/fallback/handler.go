@@ -2,7 +2,7 @@
 package fallback
 
 import (
-	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -14,8 +14,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-retry/caddy-retry/internal/replay"
-	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/module/internal/jsonset"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -24,7 +25,7 @@ import (
 // Register adds the handler, its directive and its admin route to Caddy.
 func Register() {
 	caddy.RegisterModule(new(Handler))
-	caddy.RegisterModule(adminRoute{})
+	observe.RegisterAdmin("retry_fallback", observe.AdminRoute("GET "+StatusPath, func(*http.Request) ([]Status, error) { return statuses(), nil }))
 	httpcaddyfile.RegisterHandlerDirective("retry_fallback", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		handler := new(Handler)
 		return handler, handler.Parse(h)
@@ -39,9 +40,10 @@ type Handler struct {
 	values  *settings.FallbackValues
 	methods *policy.Set // says which are safe to repeat
 	targets []*target
-	roster  *roster
+	counts  *handlerCounts
+	kept    lifecycle.Holder
 	store   *replay.Store
-	log     journal
+	log     handlerLog
 	turn    atomic.Uint64 // for the strategy rotate
 	editing chan struct{} // bounds how many bodies json_set has in memory
 }
@@ -50,7 +52,14 @@ type target struct {
 	name   string
 	edits  []jsonset.Edit
 	routes caddyhttp.Handler
-	seat   *seat
+	health *targetHealth
+}
+
+// stateKey tells handlers and targets apart by their whole configuration. Names alone would join two handlers
+// that are both called "default", and would leave a new API key on the bench of the old one.
+type stateKey struct {
+	handler string
+	digest  [sha256.Size]byte
 }
 
 // CaddyModule describes the module.
@@ -68,25 +77,22 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 	limits := h.values.Transport.Replay
 	if err := replay.CheckDir(limits.Dir); err != nil {
-		return fmt.Errorf("replay: dir: want a folder in which files can be made: %w", err)
+		return err
 	}
-	h.log, h.editing = newJournal(ctx.Logger(), h.values.Name), make(chan struct{}, runtime.GOMAXPROCS(0))
-	h.roster = joinRoster(h.values.Name, h.Target)
-	failover.WatchForStop(ctx.Modules())
-	size := func(value, otherwise int64) int64 { return max(0, cmp.Or(value, otherwise)) }
-	h.store = &replay.Store{
-		MaxSize: size(limits.MaxSize, replay.DefaultMaxSize), MemoryEach: size(limits.Memory, replay.DefaultMemoryEach), Dir: limits.Dir, Failed: h.log.notKept,
-		Memory: replay.Quota{Limit: size(limits.TotalMemory, replay.DefaultMemory), Changed: func(n int64) { h.roster.inMemory.Add(n) }},
-		Disk:   replay.Quota{Limit: size(limits.TotalDisk, replay.DefaultDisk), Changed: func(n int64) { h.roster.onDisk.Add(n) }},
-	}
-	for i, written := range h.Target {
-		t := &target{name: written.Name, seat: h.roster.seats[i]}
+	h.log, h.editing = newHandlerLog(ctx.Logger(), h.values.Name), make(chan struct{}, runtime.GOMAXPROCS(0))
+	name := h.values.Name
+	h.counts = lifecycle.Keep(&h.kept, stateKey{name, lifecycle.Digest(h.Target)}, &handlerCounts{name: name})
+	lifecycle.WatchForStop(ctx.Modules())
+	h.store = replay.NewStore(replay.Limits(limits).WithDefaults(), h.counts.buffered, h.log.notKept)
+	for _, written := range h.Target {
+		health := &targetHealth{name: written.Name, handler: name, moves: map[reason]int64{}}
+		t := &target{name: written.Name, health: lifecycle.Keep(&h.kept, stateKey{name, lifecycle.Digest(written)}, health)}
 		if err := t.provision(ctx, written); err != nil {
 			return fmt.Errorf("target %s: %w", t.name, err)
 		}
 		h.targets = append(h.targets, t)
 	}
-	return registerMetrics(ctx.GetMetricsRegistry())
+	return observe.RegisterMetrics(ctx, "fallback", collect)
 }
 
 func (t *target) provision(ctx caddy.Context, written settings.Target) (err error) {
@@ -101,16 +107,14 @@ func (t *target) provision(ctx caddy.Context, written settings.Target) (err erro
 
 // Cleanup lets go of shared state. Requests in flight go on with what they have.
 func (h *Handler) Cleanup() error {
-	if h.roster != nil {
-		h.roster.leave()
-	}
+	h.kept.Release()
 	return nil
 }
 
 // ServeHTTP gives the client the answer of exactly one target, or a refusal of its own.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	x := &exchange{h: h, w: w, r: r, next: next, body: record(h.store, r), mayRepeat: h.idempotent(r)}
-	x.tour.begin(h)
+	x := &request{h: h, w: w, r: r, next: next, body: record(h.store, r), mayRepeat: h.idempotent(r)}
+	x.picker.begin(h)
 	defer x.body.end()
 	return x.serve()
 }

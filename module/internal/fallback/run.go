@@ -7,16 +7,18 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// run is one request at one target.
-type run struct {
-	x *exchange
-	stop
+// targetRun is one request at one target.
+type targetRun struct {
+	x *request
+	choice
 
 	scope  scope
 	writer writer
@@ -25,13 +27,13 @@ type run struct {
 	decided atomic.Bool
 	level   outcome.Level // how far the request has got here, once that is decided
 	left    bool          // the request moves on
-	onward  stop          // where to; the zero value if it must wait first
+	onward  choice        // where to; the zero value if it must wait first
 }
 
 // drainTime is how long an answer that nobody will see may take to end, which saves its connection.
 const drainTime = 50 * time.Millisecond
 
-func (r *run) serve() error {
+func (r *targetRun) serve() error {
 	x := r.x
 	defer r.abandonIfUndecided()
 	r.writer = writer{run: r, client: x.w, before: x.w.Header().Clone()}
@@ -58,7 +60,7 @@ func (r *run) serve() error {
 }
 
 // finish follows routes that have returned, unless the request has already moved on.
-func (r *run) finish(err error) {
+func (r *targetRun) finish(err error) {
 	x := r.x
 	switch {
 	case r.decided.Load():
@@ -73,27 +75,27 @@ func (r *run) finish(err error) {
 	}
 }
 
-func (r *run) abandonIfUndecided() {
+func (r *targetRun) abandonIfUndecided() {
 	if !r.decided.Load() {
-		r.ticket.abandon()
+		r.admission.abandon()
 	}
 }
 
 // decide is the point of no return. It reports whether the client gets this target's outcome.
-func (r *run) decide(status int, err error) (commit bool) {
+func (r *targetRun) decide(status int, err error) (commit bool) {
 	x := r.x
 	r.decided.Store(true)
 	report := r.inner.Report(status, err)
 	r.level = report.Level
 	if x.r.Context().Err() != nil || x.body.broken() { // That is the client's doing, and says nothing of the target.
-		r.ticket.abandon()
+		r.admission.abandon()
 	} else if r.leave(report, status, err != nil) {
 		return false
 	}
-	r.seat.answered.Add(1)
+	r.health.answered.Add(1)
 	r.scope.publish()
 	if x.moves > 0 {
-		noteInAccessLog(x.r, r.name, x.moves)
+		observe.AddToAccessLog(x.r, zap.Dict("retry_fallback", zap.String("target", r.name), zap.Int("moves", x.moves)))
 	}
 	if status != http.StatusSwitchingProtocols {
 		x.body.protect(&r.writer, x.r)
@@ -105,7 +107,7 @@ func (r *run) decide(status int, err error) (commit bool) {
 }
 
 // leave moves the request on, if the target has failed it and it can go elsewhere.
-func (r *run) leave(report outcome.Report, status int, failed bool) (left bool) {
+func (r *targetRun) leave(report outcome.Report, status int, failed bool) (left bool) {
 	x := r.x
 	if report.Reason == "" && status >= http.StatusMultipleChoices { // No transport has read the hint.
 		report.Hint = (&policy.Failure{Response: &http.Response{Header: r.writer.Header()}, Now: time.Now()}).Hint()
@@ -115,42 +117,42 @@ func (r *run) leave(report outcome.Report, status int, failed bool) (left bool) 
 	if !x.mayMove(why, r.level) || !r.moveOn() {
 		return false
 	}
-	r.seat.countMove(why)
+	r.health.countMove(why)
 	x.moves++
-	x.h.log.moved(r.stop, r.onward, why, status)
+	x.h.log.moved(r.choice, r.onward, why, status)
 	time.AfterFunc(drainTime, r.inner.CutOff)
 	return true
 }
 
 // noteHealth tells the other requests what this one has shown about the target.
-func (r *run) noteHealth(why reason, hint time.Duration) {
+func (r *targetRun) noteHealth(why reason, hint time.Duration) {
 	h := r.x.h
 	switch why {
 	case "":
-		if r.ticket.succeed() {
+		if r.admission.succeed() {
 			h.log.restored(r.name)
 		}
 		return
 	case heldBack: // the transport remembers that itself, and asking it again costs the upstream nothing
-		r.ticket.abandon()
+		r.admission.abandon()
 	default:
-		if benched := r.ticket.fail(why, hint, h.values.Bench); benched > 0 {
+		if benched := r.admission.fail(why, hint, h.values.Bench); benched > 0 {
 			h.log.benched(r.name, why, hint > 0, benched)
 		}
 	}
-	r.x.tour.note(r.stop, why, hint)
+	r.x.picker.note(r.choice, why, hint)
 }
 
 // moveOn secures what the next run needs: a target or the time to wait for one, and the body.
-func (r *run) moveOn() bool {
+func (r *targetRun) moveOn() bool {
 	x := r.x
-	onward, ok := x.tour.next()
-	if !ok && !x.tour.mayWait() {
+	onward, ok := x.picker.next()
+	if !ok && !x.picker.mayWait() {
 		return false
 	}
 	tooLarge := ok && onward.edits != nil && x.r.ContentLength > x.h.store.MaxSize
 	if tooLarge || !x.body.rewind() {
-		onward.ticket.abandon()
+		onward.admission.abandon()
 		return false
 	}
 	r.left, r.onward = true, onward
@@ -158,17 +160,17 @@ func (r *run) moveOn() bool {
 }
 
 // elsewhere spares the target's transport the wait for a permit.
-func (r *run) elsewhere() bool {
-	return !r.decided.Load() && r.x.body.replayable() && r.x.tour.prospect(r.index).free
+func (r *targetRun) elsewhere() bool {
+	return !r.decided.Load() && r.x.body.replayable() && r.x.picker.overview(r.index).free
 }
 
 // takesOver spares it the wait for a hint. When no target is free, the handler still knows best which comes free first.
-func (r *run) takesOver(kind policy.Kind) bool {
+func (r *targetRun) takesOver(kind policy.Kind) bool {
 	report := r.inner.Preview(kind)
 	why := r.x.h.reasonToLeave(report, cmp.Or(report.Last.Status, http.StatusBadGateway), kind != policy.KindStatus)
 	if r.decided.Load() || !r.x.mayMove(why, report.Level) {
 		return false
 	}
-	others := r.x.tour.prospect(r.index)
+	others := r.x.picker.overview(r.index)
 	return others.free || !others.failed
 }

@@ -2,13 +2,12 @@ package fallback
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
-	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
 
 // StatusPath is where the admin API lists a [Status] for each name of a handler.
@@ -37,6 +36,17 @@ type TargetStatus struct {
 	Moves    map[string]int64 `json:"moves"` // requests that left it, by reason
 }
 
+// handlerCounts are what one handler counts beside its targets. They outlive a reload.
+type handlerCounts struct {
+	name                               string
+	waiting, refused, inMemory, onDisk atomic.Int64
+}
+
+func (c *handlerCounts) buffered(memory, disk int64) {
+	c.inMemory.Add(memory)
+	c.onDisk.Add(disk)
+}
+
 const ready = "ready"
 
 func statuses() []Status {
@@ -44,18 +54,15 @@ func statuses() []Status {
 	named := func(name string) *Status {
 		return entry(&all, func(s Status) bool { return s.Name == name }, Status{Name: name})
 	}
-	pool.Range(func(_, value any) bool {
-		switch kept := value.(type) {
-		case *roster:
-			s := named(kept.name)
-			s.Waiting, s.Refused = s.Waiting+kept.waiting.Load(), s.Refused+kept.refused.Load()
-			s.inMemory, s.onDisk = s.inMemory+kept.inMemory.Load(), s.onDisk+kept.onDisk.Load()
-		case *seat:
-			kept.addTo(entry(&named(kept.handler).Targets, func(t TargetStatus) bool { return t.Name == kept.name },
-				TargetStatus{Name: kept.name, State: ready, Moves: map[string]int64{}}))
-		}
-		return true
-	})
+	for _, kept := range lifecycle.All[handlerCounts]() {
+		s := named(kept.name)
+		s.Waiting, s.Refused = s.Waiting+kept.waiting.Load(), s.Refused+kept.refused.Load()
+		s.inMemory, s.onDisk = s.inMemory+kept.inMemory.Load(), s.onDisk+kept.onDisk.Load()
+	}
+	for _, kept := range lifecycle.All[targetHealth]() {
+		kept.addTo(entry(&named(kept.handler).Targets, func(t TargetStatus) bool { return t.Name == kept.name },
+			TargetStatus{Name: kept.name, State: ready, Moves: map[string]int64{}}))
+	}
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
 	for _, s := range all {
 		slices.SortFunc(s.Targets, func(a, b TargetStatus) int { return cmp.Compare(a.Name, b.Name) })
@@ -72,7 +79,7 @@ func entry[T any](list *[]T, is func(T) bool, fresh T) *T {
 	return &(*list)[i]
 }
 
-func (s *seat) addTo(t *TargetStatus) {
+func (s *targetHealth) addTo(t *TargetStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.Answered, t.Benches = t.Answered+s.answered.Load(), t.Benches+s.benches
@@ -86,20 +93,21 @@ func (s *seat) addTo(t *TargetStatus) {
 	}
 }
 
-type adminRoute struct{}
-
-var _ caddy.AdminRouter = adminRoute{}
-
-func (adminRoute) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "admin.api.retry_fallback", New: func() caddy.Module { return new(adminRoute) }}
-}
-
-func (adminRoute) Routes() []caddy.AdminRoute {
-	return []caddy.AdminRoute{{Pattern: StatusPath, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		if r.Method != http.MethodGet {
-			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: errors.New("method not allowed; use GET")}
+// collect reads the same state as the admin route, so its counters survive a reload.
+func collect(scrape observe.Scrape) {
+	for _, s := range statuses() {
+		named := scrape.With("name", s.Name)
+		named.Gauge("fallback_waiting", "Requests that wait for a target to come free.", float64(s.Waiting))
+		named.Counter("fallback_refusals_total", "Requests that were refused because no target came free in time.", s.Refused)
+		named.ByMedium("fallback_replay_bytes", "What recorded request bodies take up.", s.inMemory, s.onDisk)
+		for _, t := range s.Targets {
+			target := named.With("target", t.Name)
+			target.Flag("fallback_benched", "1 from when a target is benched until a probe of it succeeds.", t.State != ready)
+			target.Counter("fallback_answers_total", "Requests whose client got this target's outcome.", t.Answered)
+			target.Counter("fallback_benches_total", "Times that a target was benched.", t.Benches)
+			for _, why := range reasons {
+				target.With("reason", string(why)).Counter("fallback_moves_total", "Requests that left a target, by why.", t.Moves[string(why)])
+			}
 		}
-		w.Header().Set("Content-Type", "application/json")
-		return json.NewEncoder(w).Encode(statuses())
-	})}}
+	}
 }

@@ -9,7 +9,7 @@ import (
 
 // writer keeps a target's response from the client until its status shows that the client is to have it.
 type writer struct {
-	run    *run
+	run    *targetRun
 	client http.ResponseWriter
 	before http.Header // the client's header, as it was before the target wrote to it
 	early  []earlyResponse

@@ -1,24 +1,107 @@
 package observe
 
 import (
+	"cmp"
+	"slices"
+	"time"
+
 	"github.com/caddy-retry/caddy-retry/internal/load"
-	"github.com/caddy-retry/caddy-retry/module/internal/journal"
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
+	"github.com/caddy-retry/caddy-retry/transport"
 )
 
-// Controls listens to the load controls.
+// Controls are the load controls of one transport. Any may be nil.
 type Controls struct {
-	Journal *journal.Journal
-	Meter   *meter.Meter
+	Budget   *transport.Budget
+	Cooldown *transport.Cooldown
+	Breaker  *transport.Breaker
+	Limits   []*transport.Limit
 }
 
-// ControlChanged notes a control's new state.
-func (c Controls) ControlChanged(change load.Change) {
-	if change.To == load.Open {
-		c.Meter.BreakerOpened(change.Upstream)
+// BudgetStatus is an upstream's bucket.
+type BudgetStatus struct {
+	Tokens float64 `json:"tokens"`
+	Burst  float64 `json:"burst"`
+}
+
+// CooldownStatus sums up the cool-downs of an upstream's keys.
+type CooldownStatus struct {
+	State         load.State `json:"state"` // paused if any key is, and otherwise pacing
+	Keys          int        `json:"keys"`
+	PausedSeconds float64    `json:"paused_seconds"` // the longest that is left
+	Rate          float64    `json:"rate"`           // requests a second, of the keys that are being paced
+	Waiters       int        `json:"waiters"`
+}
+
+// BreakerStatus is an upstream's breaker.
+type BreakerStatus struct {
+	State   load.State `json:"state"` // closed, open or recovering
+	Waiters int        `json:"waiters"`
+}
+
+const closed load.State = "closed"
+
+// LimitStatus sums up one limit over an upstream's keys.
+type LimitStatus struct {
+	Limit    string  `json:"limit"`
+	Keys     int     `json:"keys"`
+	InWindow int     `json:"in_window"`
+	InFlight int     `json:"in_flight"`
+	Used     float64 `json:"used"` // the share of its rate or concurrency that the busiest key takes up
+	Waiters  int     `json:"waiters"`
+}
+
+// addControls adds each control once, however many transports share it, to the row of each upstream.
+func (m *meter) addControls(row func(upstream string) *UpstreamStatus) {
+	added := map[any]bool{}
+	for _, o := range m.observers() {
+		addOnce(added, o.controls.Cooldown, (*transport.Cooldown).Pauses, func(p transport.Pause) { row(p.Upstream).addPause(p) })
+		addOnce(added, o.controls.Breaker, (*transport.Breaker).Status, func(s load.Status) { row(s.Upstream).addBreaker(s) })
+		for _, limit := range o.controls.Limits {
+			addOnce(added, limit, (*transport.Limit).Status, func(s load.Status) { row(s.Upstream).addLimit(s) })
+		}
 	}
-	c.Journal.ControlChanged(change)
 }
 
-// TableFull notes that a control has no room.
-func (c Controls) TableFull(control load.Control) { c.Journal.TableFull(control) }
+func addOnce[C, S any](added map[any]bool, control *C, list func(*C) []S, add func(S)) {
+	if control == nil || added[control] {
+		return
+	}
+	added[control] = true
+	for _, state := range list(control) {
+		add(state)
+	}
+}
+
+func (s *UpstreamStatus) addPause(p transport.Pause) {
+	s.Cooldown = cmp.Or(s.Cooldown, &CooldownStatus{State: load.Pacing})
+	c := s.Cooldown
+	c.Keys, c.Rate, c.Waiters = c.Keys+1, c.Rate+p.Rate, c.Waiters+p.Waiters
+	if c.PausedSeconds = max(c.PausedSeconds, time.Until(p.Until).Seconds()); c.PausedSeconds > 0 {
+		c.State = load.Paused
+	}
+}
+
+func (s *UpstreamStatus) addBreaker(gate load.Status) {
+	s.Breaker = cmp.Or(s.Breaker, new(BreakerStatus))
+	if s.Breaker.Waiters += gate.Waiting; s.Breaker.State != load.Open {
+		s.Breaker.State = gate.State
+	}
+}
+
+func (s *UpstreamStatus) addLimit(gate load.Status) {
+	i, found := slices.BinarySearchFunc(s.Limits, gate.Limit, func(l LimitStatus, name string) int { return cmp.Compare(l.Limit, name) })
+	if !found {
+		s.Limits = slices.Insert(s.Limits, i, LimitStatus{Limit: gate.Limit})
+	}
+	l := &s.Limits[i]
+	l.Keys, l.InWindow, l.InFlight = l.Keys+1, l.InWindow+gate.InWindow, l.InFlight+gate.InFlight
+	l.Used, l.Waiters = max(l.Used, gate.Used), l.Waiters+gate.Waiting
+}
+
+// LimitTotals is the requests that the limits hold, and the use of the fullest.
+func (s *UpstreamStatus) LimitTotals() (waiters int, used float64) {
+	for _, l := range s.Limits {
+		waiters, used = waiters+l.Waiters, max(used, l.Used)
+	}
+	return waiters, used
+}

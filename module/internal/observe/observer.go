@@ -1,23 +1,54 @@
-// Package observe turns what a transport does into logs, metrics, traces and placeholders.
+// Package observe turns what the features do into logs, metrics, traces, placeholders and admin routes.
+// The handlers use its [Throttle], [Scrape] and [AdminRoute]. The rest is the signals of `transport retry`.
 package observe
 
 import (
 	"context"
 	"net/http"
+	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/journal"
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
+	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
-// Observer is the signals of one transport. Its methods are the transport's hooks.
+// Observer is the signals of one transport. Most of its methods are the transport's hooks.
 type Observer struct {
-	Journal *journal.Journal
-	Source  *meter.Source
+	log   transportLog
+	meter *meter
+
+	controls Controls
+	replay   transport.Replay
 }
+
+// New returns the observer of a transport. Those of one name count together, and their counts survive a reload.
+func New(holder *lifecycle.Holder, name string, logger *zap.Logger) *Observer {
+	return &Observer{log: newTransportLog(logger), meter: lifecycle.Keep(holder, name, newMeter(name))}
+}
+
+// Start shows the transport's controls and limits in the gauges, until holder is released.
+func (o *Observer) Start(holder *lifecycle.Holder, controls Controls, replay transport.Replay) {
+	o.controls, o.replay = controls, replay
+	lifecycle.Keep(holder, o, o)
+	ctx, stop := context.WithCancel(context.Background())
+	holder.OnRelease(stop)
+	go o.meter.keepSettling(ctx)
+}
+
+func (o *Observer) upstream(address string) *upstreamCounts {
+	u := o.meter.upstream(address)
+	if u.observer.Load() != o {
+		u.observer.Store(o)
+	}
+	return u
+}
+
+// SwitchedOff reports that an operator has switched the transport's retries off.
+func (o *Observer) SwitchedOff() bool { return switches.Position(o.meter.name).Off }
 
 // Attempt numbers an attempt for its span.
 func (*Observer) Attempt(ctx context.Context, number int) context.Context {
@@ -29,35 +60,102 @@ func (*Observer) Attempt(ctx context.Context, number int) context.Context {
 
 // Retry notes a failure that another attempt will follow.
 func (o *Observer) Retry(r transport.Retry) {
-	o.Source.Retry(r)
-	o.Journal.Retry(requestID(replacerOf(r.Request)), r)
+	u := o.upstream(r.Failure.Upstream)
+	o.meter.retries.WithLabelValues(u.label, r.Policy, string(r.Failure.Kind)).Inc()
+	o.meter.wait.Observe(r.Wait.Seconds())
+	u.recent.failed(failureLabel(r.Failure))
+	o.log.retrying(r)
 	traceRetry(r)
 }
 
-// Done notes the end of a request.
-func (o *Observer) Done(outcome transport.Outcome) {
-	if outcome.Attempts == 1 && outcome.Reason == policy.Success {
-		o.Source.Healthy(outcome.Upstream)
+// Done notes the end of a request. One that succeeded at its first attempt costs one addition.
+func (o *Observer) Done(end transport.Outcome) {
+	if end.Attempts == 1 && end.Reason == policy.Success {
+		o.upstream(end.Upstream).unsettled.Add(1)
 		return
 	}
-	o.Source.Done(outcome)
-	o.logEnd(outcome)
+	o.countTroubled(end)
+	o.log.ended(end)
+}
+
+// countTroubled counts a request that did not succeed at its first attempt.
+func (o *Observer) countTroubled(end transport.Outcome) {
+	m, last := o.meter, o.upstream(end.Upstream)
+	m.requests.WithLabelValues(last.label, string(end.Reason)).Inc()
+	last.recent.ended(end.Reason, 1)
+	if end.Refused {
+		last.recent.current().refused.Add(1)
+	}
+	if end.Reason == policy.NoMatch && (end.Failure.Status == 0 || end.Failure.Status >= http.StatusInternalServerError) {
+		last.recent.current().serverErrors.Add(1)
+	}
+	succeeded := end.Reason == policy.Success
+	if !succeeded && end.Failure.Kind != "" && end.Reason != policy.Canceled && !end.Refused {
+		last.recent.failed(failureLabel(end.Failure))
+	}
+	if end.Hedges > 0 {
+		m.hedges.WithLabelValues(last.label).Add(float64(end.Hedges))
+	}
+	if end.HedgeWon {
+		m.hedgesWon.WithLabelValues(last.label).Inc()
+	}
+	if end.Retries == 0 {
+		last.recent.current().requests.Add(1)
+		return
+	}
+	// After a failover, the upstream that needed the retry is not the one that answered.
+	failed := o.upstream(end.Failure.Upstream)
+	minute := failed.recent.current()
+	minute.requests.Add(1)
+	minute.retried.Add(1)
+	if succeeded {
+		minute.saved.Add(1)
+		m.saved.WithLabelValues(failed.label).Inc()
+	}
 }
 
 // Resumed notes a break in a download.
-func (o *Observer) Resumed(outcome transport.Outcome) {
-	o.Source.Resumed(outcome)
-	o.logEnd(outcome)
-	Publish(replacerOf(outcome.Request), &outcome)
+func (o *Observer) Resumed(end transport.Outcome) {
+	o.meter.resumes.WithLabelValues(o.upstream(end.Upstream).label, string(end.Reason)).Inc()
+	o.log.ended(end)
+	Publish(replacerOf(end.Request), &end)
 }
 
 // Buffered follows the bytes that bodies take up.
-func (o *Observer) Buffered(memory, disk int64) { o.Source.Buffered(memory, disk) }
+func (o *Observer) Buffered(memory, disk int64) {
+	o.meter.inMemory.Add(memory)
+	o.meter.onDisk.Add(disk)
+}
 
-func (o *Observer) logEnd(outcome transport.Outcome) {
-	if reason := outcome.Reason; reason != policy.Success && reason != policy.NoMatch && (reason != policy.Canceled || outcome.Retries > 0) {
-		o.Journal.GaveUp(requestID(replacerOf(outcome.Request)), outcome)
+// SpillFailed logs why a request's body could not be kept on disk.
+func (o *Observer) SpillFailed(err error) {
+	o.log.usual.Error("cannot keep a request body on disk, so it will not be sent again", zap.Error(err))
+}
+
+// ControlChanged notes a load control's new state. An opening is counted, since it can be over between two scrapes.
+func (o *Observer) ControlChanged(c load.Change) {
+	if c.To == load.Open {
+		o.meter.opened.WithLabelValues(o.meter.upstream(c.Upstream).label).Inc()
 	}
+	o.log.controlChanged(c)
+}
+
+// TableFull logs that a load control has no room for another upstream or key.
+func (o *Observer) TableFull(control load.Control) {
+	o.log.rare.Warn("too many upstreams or keys; further ones share one limit, and get no breaker or cool-down", zap.String("control", string(control)))
+}
+
+// EmptyKey logs a key that came out empty.
+func (o *Observer) EmptyKey(control load.Control, placeholder string) {
+	o.log.rare.Warn("key is empty, so all such requests share one quota; check the placeholder",
+		zap.String("control", string(control)), zap.String("key", placeholder))
+}
+
+func failureLabel(f transport.Failure) string {
+	if f.Kind == policy.KindStatus {
+		return strconv.Itoa(f.Status)
+	}
+	return string(f.Kind)
 }
 
 func replacerOf(req *http.Request) *caddy.Replacer {

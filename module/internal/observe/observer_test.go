@@ -2,6 +2,7 @@ package observe_test
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -12,8 +13,11 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/meter"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
@@ -33,32 +37,60 @@ func TestALaterOutcomeReplacesEveryPlaceholder(t *testing.T) {
 
 func TestAFlightLastsUntilItsBodyIsClosedAndABreakIsTheUpstreamsOnlyWhileTheClientStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := meter.New("shop")
-		o := observe.Observer{Source: m.Attach(meter.Controls{}, transport.Replay{})}
-		defer o.Source.Detach()
+		var holder lifecycle.Holder
+		defer holder.Release()
+		o := observe.New(&holder, "shop", zap.NewNop())
 		gone, leave := context.WithCancel(t.Context())
 
 		var responses []*http.Response
 		for _, ctx := range []context.Context{t.Context(), gone} {
 			res := &http.Response{Body: io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))}
-			o.Begin(httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil), "a:1").Land(res)
+			o.Begin(httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil), "a:1").Answer(res)
 			responses = append(responses, res)
 			time.Sleep(time.Second)
 		}
 		unanswered := o.Begin(new(http.Request), "a:1")
 		time.Sleep(time.Second)
-		s := m.Status()[0]
+		s := upstreamStatus(t)
 		assert.Equal(t, []float64{3, 3, 1}, []float64{float64(s.InFlight), s.OldestSeconds, s.UnansweredSeconds})
 
 		leave()
-		assert.Equal(t, 2, m.Status()[0].InFlight, "its body may never be closed")
+		assert.Equal(t, 2, upstreamStatus(t).InFlight, "its body may never be closed")
 
 		for _, res := range append(responses, responses...) {
 			_, _ = io.ReadAll(res.Body)
 			_ = res.Body.Close()
 		}
-		unanswered.Land(nil)
-		assert.Zero(t, m.Status()[0].InFlight)
-		assert.Equal(t, int64(1), m.Status()[0].Broken)
+		unanswered.Answer(nil)
+		assert.Zero(t, upstreamStatus(t).InFlight)
+		assert.Equal(t, int64(1), upstreamStatus(t).Broken)
+	})
+}
+
+func upstreamStatus(t *testing.T) observe.UpstreamStatus {
+	t.Helper()
+	w := httptest.NewRecorder()
+	require.NoError(t, observe.TransportRoutes[0].Handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil)))
+	var all []observe.UpstreamStatus
+	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &all))
+	return all[0]
+}
+
+func TestAThrottleLimitsEachMessageAndCountsWhatItLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		core, entries := observer.New(zap.InfoLevel)
+		logger := (&observe.Throttle{Interval: time.Second, Burst: 2}).Wrap(zap.New(core)).With(zap.String("name", "shop"))
+		for range 10 {
+			logger.Info("flood")
+		}
+		logger.Info("another")
+		logger.Error("flood")
+		assert.Len(t, entries.TakeAll(), 4)
+
+		time.Sleep(time.Second)
+		logger.Info("flood")
+		logger.Info("flood")
+		require.Equal(t, 1, entries.Len())
+		assert.Equal(t, map[string]any{"name": "shop", "suppressed": int64(8)}, entries.All()[0].ContextMap())
 	})
 }

@@ -2,11 +2,12 @@ package observe
 
 import (
 	"crypto/rand"
+	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/journal"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -33,8 +34,13 @@ func Publish(repl *caddy.Replacer, o *transport.Outcome) {
 	if o.Failure.Kind == "" && o.Attempts == 1 && o.Waited == 0 {
 		return
 	}
-	if extra, ok := o.Request.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
-		extra.Set(journal.AccessField(requestID(repl), *o))
+	AddToAccessLog(o.Request, accessField(requestID(repl), *o))
+}
+
+// AddToAccessLog gives a request's entry a field.
+func AddToAccessLog(r *http.Request, field zap.Field) {
+	if extra, ok := r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
+		extra.Set(field)
 	}
 }
 

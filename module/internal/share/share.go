@@ -46,8 +46,8 @@ type pause struct {
 
 var instance = rand.Text()
 
-// Exchange keeps one cool-down in step with those of other instances.
-type Exchange struct {
+// Syncer keeps one cool-down in step with those of other instances.
+type Syncer struct {
 	storage   certmagic.Storage
 	cooldown  *transport.Cooldown
 	logger    *zap.Logger
@@ -55,11 +55,11 @@ type Exchange struct {
 	published []pause
 }
 
-// New returns an exchange with the instances that use the same storage and group.
+// New returns a syncer with the instances that use the same storage and group.
 // Its settings tell this cool-down from the others of that group in this process.
-func New(storage certmagic.Storage, cooldown *transport.Cooldown, group, settings string, logger *zap.Logger) *Exchange {
+func New(storage certmagic.Storage, cooldown *transport.Cooldown, group, settings string, logger *zap.Logger) *Syncer {
 	dir := path.Join("retry", "cooldowns", digest(group))
-	return &Exchange{storage: storage, cooldown: cooldown, logger: logger, dir: dir, own: path.Join(dir, instance+"-"+digest(settings)+".json")}
+	return &Syncer{storage: storage, cooldown: cooldown, logger: logger, dir: dir, own: path.Join(dir, instance+"-"+digest(settings)+".json")}
 }
 
 func digest(text string) string {
@@ -68,17 +68,17 @@ func digest(text string) string {
 }
 
 // Run works until ctx ends.
-func (e *Exchange) Run(ctx context.Context) {
+func (s *Syncer) Run(ctx context.Context) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for failing := false; ctx.Err() == nil; {
 		round, cancel := context.WithTimeout(ctx, syncTimeout)
-		err := errors.Join(e.publish(round), e.adopt(round))
+		err := errors.Join(s.publish(round), s.adopt(round))
 		cancel()
 		if err != nil && !failing && ctx.Err() == nil {
-			e.logger.Warn("cannot share cool-downs; this instance goes on alone", zap.Error(err))
+			s.logger.Warn("cannot share cool-downs; this instance goes on alone", zap.Error(err))
 		} else if err == nil && failing {
-			e.logger.Info("sharing cool-downs again")
+			s.logger.Info("sharing cool-downs again")
 		}
 		failing = err != nil
 		select {
@@ -89,9 +89,9 @@ func (e *Exchange) Run(ctx context.Context) {
 }
 
 // publish leaves out adopted pauses, which would otherwise echo between instances.
-func (e *Exchange) publish(ctx context.Context) error {
+func (s *Syncer) publish(ctx context.Context) error {
 	var pauses []pause
-	for _, p := range e.cooldown.Pauses() {
+	for _, p := range s.cooldown.Pauses() {
 		if time.Now().Before(p.Heard) {
 			pauses = append(pauses, pause{p.Upstream, p.KeyHash, p.Heard.UTC()})
 		}
@@ -99,44 +99,44 @@ func (e *Exchange) publish(ctx context.Context) error {
 	slices.SortFunc(pauses, func(a, b pause) int {
 		return cmp.Or(b.Until.Compare(a.Until), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.KeyHash, b.KeyHash))
 	})
-	if pauses = pauses[:min(len(pauses), maxPauses)]; len(pauses) == 0 || slices.Equal(pauses, e.published) {
+	if pauses = pauses[:min(len(pauses), maxPauses)]; len(pauses) == 0 || slices.Equal(pauses, s.published) {
 		return nil
 	}
 	data, err := json.Marshal(record{formatVersion, pauses[0].Until, pauses})
 	if err == nil {
-		err = e.storage.Store(ctx, e.own, data)
+		err = s.storage.Store(ctx, s.own, data)
 	}
 	if err == nil {
-		e.published = pauses
+		s.published = pauses
 	}
 	return err
 }
 
-func (e *Exchange) adopt(ctx context.Context) error {
-	keys, err := e.storage.List(ctx, e.dir, false)
+func (s *Syncer) adopt(ctx context.Context) error {
+	keys, err := s.storage.List(ctx, s.dir, false)
 	faults := []error{unlessMissing(err)}
 	for _, key := range keys {
 		if path.Ext(key) == ".json" {
-			faults = append(faults, unlessMissing(e.adoptRecord(ctx, key)))
+			faults = append(faults, unlessMissing(s.adoptRecord(ctx, key)))
 		}
 	}
 	return errors.Join(faults...)
 }
 
-func (e *Exchange) adoptRecord(ctx context.Context, key string) error {
-	data, err := e.storage.Load(ctx, key)
+func (s *Syncer) adoptRecord(ctx context.Context, key string) error {
+	data, err := s.storage.Load(ctx, key)
 	if err != nil {
 		return err
 	}
 	var r record
 	readable := json.Unmarshal(data, &r) == nil && r.Version == formatVersion
 	if !r.Expires.IsZero() && time.Since(r.Expires) > linger {
-		return e.storage.Delete(ctx, key)
+		return s.storage.Delete(ctx, key)
 	}
-	if readable && key != e.own {
+	if readable && key != s.own {
 		for _, p := range r.Pauses[:min(len(r.Pauses), maxPauses)] {
 			if time.Now().Before(p.Until) {
-				e.cooldown.Adopt(p.Upstream, p.KeyHash, p.Until)
+				s.cooldown.Adopt(p.Upstream, p.KeyHash, p.Until)
 			}
 		}
 	}

@@ -13,12 +13,12 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 )
 
-func TestAThawedRequestHasItsTLSItsAddressAndItsUser(t *testing.T) {
+func TestARestoredRequestHasItsTLSItsAddressAndItsUser(t *testing.T) {
 	w, server, replacer := httptest.NewRecorder(), new(caddyhttp.Server), caddy.NewReplacer()
 	r := caddyhttp.PrepareRequest(httptest.NewRequest(http.MethodPost, "https://shop.test/hook", nil), replacer, w, server)
 	replacer.Set("http.auth.user.id", "ann")
-	thawed, err := message.FromStored(t.Context(), message.ToStored(r, nil), w, server)
+	restored, err := message.FromStored(t.Context(), message.ToStored(r, nil), w, server)
 	require.NoError(t, err)
 	assert.Equal(t, "https shop.test 192.0.2.1:1234 ann",
-		message.Fill(thawed, "{http.request.scheme} {http.request.tls.server_name} {http.request.remote} {http.auth.user.id}"))
+		message.Fill(restored, "{http.request.scheme} {http.request.tls.server_name} {http.request.remote} {http.auth.user.id}"))
 }

@@ -45,6 +45,14 @@ func NewTemplate(option, text string, logger *zap.Logger) *Template {
 	return &Template{option: option, text: text, logger: logger}
 }
 
+// NewTemplates is NewTemplate for an option with several values.
+func NewTemplates(option string, texts []string, logger *zap.Logger) (all []*Template) {
+	for _, text := range texts {
+		all = append(all, NewTemplate(option, text, logger))
+	}
+	return all
+}
+
 // Fill is [Fill], and says whether Caddy knew every placeholder. The first time that it does not, that is logged.
 func (t *Template) Fill(r *http.Request) (text string, known bool) {
 	text, unknown := fill(r, t.text)

@@ -5,58 +5,58 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/failover"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
-// tour is one request's way through the targets: whom it has tried in this round, and how long it may still wait.
+// picker is one request's way through the targets: whom it has tried in this round, and how long it may still wait.
 // A transport asks it questions from other goroutines.
-type tour struct {
+type picker struct {
 	h     *Handler
 	start int
 
 	mu       sync.Mutex
-	visits   []visit // by target
+	visits   []targetVisit // by target
 	rounds   int
 	patience time.Duration
 }
 
-type visit struct {
+type targetVisit struct {
 	tried     bool
 	notBefore time.Time // from a hint to this request
 	cause     reason
 }
 
-func (t *tour) begin(h *Handler) {
-	t.h, t.visits, t.patience = h, make([]visit, len(h.targets)), h.values.MaxWait
+func (t *picker) begin(h *Handler) {
+	t.h, t.visits, t.patience = h, make([]targetVisit, len(h.targets)), h.values.MaxWait
 	if h.values.Rotate {
 		t.start = int((h.turn.Add(1) - 1) % uint64(len(h.targets)))
 	}
 }
 
-// stop is a target that has admitted the request.
-type stop struct {
+// choice is a target that has admitted the request.
+type choice struct {
 	*target
-	index  int
-	ticket ticket
+	index     int
+	admission admission
 }
 
 // next takes the first target that is free and has not been tried in this round.
-func (t *tour) next() (s stop, ok bool) {
+func (t *picker) next() (s choice, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for n := range t.visits {
 		i := (t.start + n) % len(t.visits)
 		if v := &t.visits[i]; !v.tried && (v.notBefore.IsZero() || !time.Now().Before(v.notBefore)) {
-			if ticket, ok := t.h.targets[i].seat.take(t.h.values.Bench); ok {
-				*v = visit{tried: true}
-				return stop{t.h.targets[i], i, ticket}, true
+			if admission, ok := t.h.targets[i].health.admit(t.h.values.Bench); ok {
+				*v = targetVisit{tried: true}
+				return choice{t.h.targets[i], i, admission}, true
 			}
 		}
 	}
-	return stop{}, false
+	return choice{}, false
 }
 
-func (t *tour) note(s stop, why reason, hint time.Duration) {
+func (t *picker) note(s choice, why reason, hint time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if hint > 0 {
@@ -64,8 +64,8 @@ func (t *tour) note(s stop, why reason, hint time.Duration) {
 	}
 }
 
-// prospect sums up the targets, as this request sees them.
-type prospect struct {
+// overview sums up the targets, as this request sees them.
+type overview struct {
 	free    bool          // one that has not been tried in this round would take the request now
 	failed  bool          // one has failed it in this round, and neither named a time nor was benched
 	soonest time.Duration // until the first may come free
@@ -73,16 +73,16 @@ type prospect struct {
 	limited bool          // the one that may come free first has refused, and not failed
 }
 
-// prospect leaves out the target with this index.
-func (t *tour) prospect(except int) prospect {
+// overview leaves out the target with this index.
+func (t *picker) overview(except int) overview {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p, now := prospect{soonest: longestWait, recheck: longestWait}, time.Now()
+	p, now := overview{soonest: longestWait, recheck: longestWait}, time.Now()
 	for i, v := range t.visits {
 		if i == except {
 			continue
 		}
-		o := t.h.targets[i].seat.outlook()
+		o := t.h.targets[i].health.availability()
 		if v.notBefore.After(o.until) {
 			o.until, o.cause = v.notBefore, v.cause
 		}
@@ -103,19 +103,21 @@ const (
 )
 
 // mayWait reports whether every target has named a time or is benched, and the first comes free soon enough.
-func (t *tour) mayWait() bool {
-	p := t.prospect(nobody)
+func (t *picker) mayWait() bool {
+	p := t.overview(nobody)
 	return !p.failed && max(p.soonest, t.pause()) <= t.patience
 }
 
 // pause is the least wait before the next round. It keeps a target that hints at a millisecond
 // each time from being asked thousands of times.
-func (t *tour) pause() time.Duration { return min(10*time.Millisecond<<min(t.rounds, 7), time.Second) }
+func (t *picker) pause() time.Duration {
+	return min(10*time.Millisecond<<min(t.rounds, 7), time.Second)
+}
 
 // await waits for a target to come free, and begins a new round with it.
-func (t *tour) await(ctx context.Context) (s stop, ok bool) {
-	t.h.roster.waiting.Add(1)
-	defer t.h.roster.waiting.Add(-1)
+func (t *picker) await(ctx context.Context) (s choice, ok bool) {
+	t.h.counts.waiting.Add(1)
+	defer t.h.counts.waiting.Add(-1)
 	least := t.pause()
 	t.mu.Lock()
 	t.rounds++
@@ -129,13 +131,13 @@ func (t *tour) await(ctx context.Context) (s stop, ok bool) {
 		if s, ok = t.next(); ok {
 			return s, true
 		}
-		p := t.prospect(nobody)
+		p := t.overview(nobody)
 		ok = t.patience > 0 && p.soonest <= t.patience && t.sleep(ctx, p.recheck, probeEnded)
 	}
-	return stop{}, false
+	return choice{}, false
 }
 
-func (t *tour) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (goOn bool) {
+func (t *picker) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (goOn bool) {
 	began := time.Now()
 	defer func() { t.patience -= time.Since(began) }()
 	select {
@@ -143,7 +145,7 @@ func (t *tour) sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 	case <-wake:
 	case <-ctx.Done():
 		return false
-	case <-failover.Stopping().Done():
+	case <-lifecycle.Stopping().Done():
 		return false
 	}
 	return true

@@ -1,4 +1,4 @@
-package killswitch_test
+package observe_test
 
 import (
 	"testing"
@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/killswitch"
+	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
 
 func TestANameOverridesTheSwitchForAllUntilThatMovesAgain(t *testing.T) {
-	var b killswitch.Board
+	var b observe.Switches
 	off := func() [2]bool { return [2]bool{b.Position("a").Off, b.Position("b").Off} }
 	assert.Equal(t, [2]bool{false, false}, off())
 	b.Set("", true, 0, nil)
@@ -24,10 +24,10 @@ func TestANameOverridesTheSwitchForAllUntilThatMovesAgain(t *testing.T) {
 
 func TestATimedMoveLapsesUnlessItWasReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b killswitch.Board
+		var b observe.Switches
 		lapses := make(chan string, 2)
-		b.Set("a", true, time.Minute, func(killswitch.Position) { lapses <- "a" })
-		b.Set("b", true, time.Minute, func(killswitch.Position) { lapses <- "b" })
+		b.Set("a", true, time.Minute, func(observe.SwitchPosition) { lapses <- "a" })
+		b.Set("b", true, time.Minute, func(observe.SwitchPosition) { lapses <- "b" })
 		b.Set("b", true, 0, nil)
 		assert.Equal(t, time.Minute, time.Until(b.Position("a").Until))
 
@@ -41,10 +41,10 @@ func TestATimedMoveLapsesUnlessItWasReplaced(t *testing.T) {
 
 func TestANameThatLapsesFollowsTheSwitchForAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b killswitch.Board
-		then := make(chan killswitch.Position)
+		var b observe.Switches
+		then := make(chan observe.SwitchPosition)
 		b.Set("", true, 0, nil)
-		b.Set("a", true, time.Minute, func(p killswitch.Position) { then <- p })
-		assert.Equal(t, killswitch.Position{Off: true}, <-then)
+		b.Set("a", true, time.Minute, func(p observe.SwitchPosition) { then <- p })
+		assert.Equal(t, observe.SwitchPosition{Off: true}, <-then)
 	})
 }

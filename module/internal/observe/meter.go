@@ -1,10 +1,9 @@
-// Package meter counts what the transports of one name do, for Prometheus and the admin route.
-package meter
+package observe
 
 import (
 	"context"
-	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -22,39 +22,36 @@ const (
 	forgetAfter   = time.Hour
 )
 
-// Meter outlives a reload, so that its counters do.
-type Meter struct {
+// meter counts what the transports of one name do.
+type meter struct {
 	name string
 
 	requests, retries, saved, hedges, hedgesWon, resumes, broken, opened *prometheus.CounterVec
 	wait                                                                 prometheus.Histogram
-	gauges                                                               gauges
 	inMemory, onDisk                                                     atomic.Int64
 
-	upstreams atomic.Pointer[map[string]*upstream] // copied on write
-	nextSweep atomic.Int64                         // in Unix seconds
+	upstreams atomic.Pointer[map[string]*upstreamCounts] // copied on write
+	nextSweep atomic.Int64                               // in Unix seconds
 
-	mu      sync.Mutex
-	sources map[*Source]struct{}
+	mu sync.Mutex // for changes to upstreams
 }
 
-type upstream struct {
-	unsettled atomic.Int64 // healthy requests that successes and recent lack as yet
+type upstreamCounts struct {
+	unsettled atomic.Int64 // healthy requests that have not been added to successes and recent yet
 	label     string
 	successes prometheus.Counter
-	source    atomic.Pointer[Source] // the latest to use it
+	observer  atomic.Pointer[Observer] // the latest to use it
 	recent    window
 	flights   flights
 }
 
-// New returns the meter for the transports called name.
-func New(name string) *Meter {
+func newMeter(name string) *meter {
 	labels := prometheus.Labels{"name": name}
 	counter := func(name, help string, more ...string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "caddy_retry_" + name, Help: help, ConstLabels: labels},
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help, ConstLabels: labels},
 			append([]string{"upstream"}, more...))
 	}
-	m := &Meter{
+	m := &meter{
 		name:      name,
 		requests:  counter("requests_total", "Requests, by their last upstream and why their attempts ended.", "reason"),
 		retries:   counter("retries_total", "Retries, by the upstream that failed and how.", "policy", "kind"),
@@ -64,58 +61,18 @@ func New(name string) *Meter {
 		resumes:   counter("resumes_total", "Breaks in resumable downloads, by how resuming ended.", "reason"),
 		broken:    counter("broken_total", "Responses that broke off after they were handed on."),
 		opened:    counter("breaker_opened_total", "Times that the breaker opened."),
-		wait: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "caddy_retry_wait_seconds", Help: "The wait before each retry.", ConstLabels: labels,
-			Buckets: []float64{.01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60},
-		}),
-		gauges:  newGauges(labels),
-		sources: map[*Source]struct{}{},
+		wait:      NewHistogram("wait_seconds", "The wait before each retry.", name, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60),
 	}
-	m.upstreams.Store(&map[string]*upstream{})
+	m.upstreams.Store(&map[string]*upstreamCounts{})
 	return m
 }
 
-// Name is that of its transports.
-func (m *Meter) Name() string { return m.name }
-
-// BreakerOpened counts that, since a blip can be over between two scrapes.
-func (m *Meter) BreakerOpened(address string) {
-	m.opened.WithLabelValues(m.upstream(address).label).Inc()
-}
-
-// Register adds m to a configuration's registry, once for all transports that share it.
-func (m *Meter) Register(registry *prometheus.Registry) error {
-	err := registry.Register(m)
-	if _, twice := errors.AsType[prometheus.AlreadyRegisteredError](err); twice {
-		return nil
-	}
-	return err
-}
-
-func (m *Meter) counters() []*prometheus.CounterVec {
+func (m *meter) counters() []*prometheus.CounterVec {
 	return []*prometheus.CounterVec{m.requests, m.retries, m.saved, m.hedges, m.hedgesWon, m.resumes, m.broken, m.opened}
 }
 
-// Describe is part of [prometheus.Collector].
-func (m *Meter) Describe(out chan<- *prometheus.Desc) {
-	for _, counter := range m.counters() {
-		counter.Describe(out)
-	}
-	m.wait.Describe(out)
-	m.gauges.describe(out)
-}
-
-// Collect is part of [prometheus.Collector].
-func (m *Meter) Collect(out chan<- prometheus.Metric) {
-	m.settle()
-	for _, counter := range m.counters() {
-		counter.Collect(out)
-	}
-	m.wait.Collect(out)
-	m.collectGauges(out)
-}
-
-func (m *Meter) settle() {
+// settle moves the healthy requests into the counters.
+func (m *meter) settle() {
 	for _, u := range *m.upstreams.Load() {
 		u.flights.sweep()
 		if n := u.unsettled.Swap(0); n > 0 {
@@ -127,7 +84,7 @@ func (m *Meter) settle() {
 }
 
 // keepSettling puts healthy requests in about the right minute even if nobody looks.
-func (m *Meter) keepSettling(ctx context.Context) {
+func (m *meter) keepSettling(ctx context.Context) {
 	for ticks := time.Tick(5 * time.Second); ; m.settle() {
 		select {
 		case <-ticks:
@@ -137,7 +94,7 @@ func (m *Meter) keepSettling(ctx context.Context) {
 	}
 }
 
-func (m *Meter) upstream(address string) *upstream {
+func (m *meter) upstream(address string) *upstreamCounts {
 	known := *m.upstreams.Load()
 	if u := known[address]; u != nil {
 		return u
@@ -148,7 +105,7 @@ func (m *Meter) upstream(address string) *upstream {
 	return m.addUpstream(strings.ToValidUTF8(address, "?"))
 }
 
-func (m *Meter) addUpstream(label string) *upstream {
+func (m *meter) addUpstream(label string) *upstreamCounts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	known := maps.Clone(*m.upstreams.Load())
@@ -160,7 +117,7 @@ func (m *Meter) addUpstream(label string) *upstream {
 		label = otherUpstream
 	}
 	if known[label] == nil {
-		known[label] = &upstream{label: label, successes: m.requests.WithLabelValues(label, string(policy.Success))}
+		known[label] = &upstreamCounts{label: label, successes: m.requests.WithLabelValues(label, string(policy.Success))}
 		known[label].recent.current()
 		m.broken.WithLabelValues(label)
 		m.opened.WithLabelValues(label)
@@ -168,7 +125,7 @@ func (m *Meter) addUpstream(label string) *upstream {
 	return known[label]
 }
 
-func (m *Meter) forgetUnused(known map[string]*upstream) {
+func (m *meter) forgetUnused(known map[string]*upstreamCounts) {
 	m.nextSweep.Store(time.Now().Add(time.Minute).Unix())
 	for label, u := range known {
 		if time.Since(u.recent.lastUsed()) > forgetAfter && u.flights.empty() {
@@ -178,4 +135,9 @@ func (m *Meter) forgetUnused(known map[string]*upstream) {
 			}
 		}
 	}
+}
+
+// observers are the transports that count here now.
+func (m *meter) observers() []*Observer {
+	return slices.DeleteFunc(lifecycle.All[Observer](), func(o *Observer) bool { return o.meter != m })
 }

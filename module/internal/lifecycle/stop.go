@@ -1,4 +1,4 @@
-package failover
+package lifecycle
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
 
-// It is one for the process, because requests of earlier configurations may still be waiting.
+// There is one for the whole process, because requests of earlier configurations may still be waiting.
 var stopping, stop = context.WithCancel(context.Background())
 
 // Stopping ends when Caddy is about to close the connections of requests that are still unanswered.

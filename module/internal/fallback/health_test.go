@@ -11,21 +11,21 @@ import (
 
 const bench = 10 * time.Second
 
-func admitted(t *testing.T, s *seat) ticket {
+func admitted(t *testing.T, s *targetHealth) admission {
 	t.Helper()
-	ticket, ok := s.take(bench)
+	admission, ok := s.admit(bench)
 	require.True(t, ok)
-	return ticket
+	return admission
 }
 
-func skipped(s *seat) bool {
-	_, ok := s.take(bench)
+func skipped(s *targetHealth) bool {
+	_, ok := s.admit(bench)
 	return !ok
 }
 
 func TestOnlyAProbeEndsABench(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := new(seat)
+		s := new(targetHealth)
 		early, late := admitted(t, s), admitted(t, s)
 		assert.Equal(t, time.Second, admitted(t, s).fail(refused, time.Second, bench))
 		assert.False(t, early.succeed())
@@ -45,7 +45,7 @@ func TestOnlyAProbeEndsABench(t *testing.T) {
 
 func TestAProbeThatShowsNothingMakesWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := new(seat)
+		s := new(targetHealth)
 		admitted(t, s).fail(refused, time.Second, bench)
 		time.Sleep(time.Second)
 		admitted(t, s).abandon()
@@ -62,9 +62,9 @@ func TestAProbeThatShowsNothingMakesWay(t *testing.T) {
 
 func TestManyShortHintsDoNotAddUpToALongBench(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := new(seat)
-		for _, ticket := range []ticket{admitted(t, s), admitted(t, s), admitted(t, s), admitted(t, s)} {
-			ticket.fail(refused, time.Second, bench)
+		s := new(targetHealth)
+		for _, admission := range []admission{admitted(t, s), admitted(t, s), admitted(t, s), admitted(t, s)} {
+			admission.fail(refused, time.Second, bench)
 		}
 		time.Sleep(time.Second)
 		assert.False(t, skipped(s))

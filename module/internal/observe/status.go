@@ -1,17 +1,19 @@
-package meter
+package observe
 
 import (
 	"cmp"
+	"net/http"
+	"slices"
 
-	"github.com/caddy-retry/caddy-retry/module/internal/killswitch"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// StatusPath is where the admin API serves a list of [Status].
-const StatusPath = "/retry/upstreams"
+// UpstreamsPath is where the admin API serves a list of [UpstreamStatus].
+const UpstreamsPath = "/retry/upstreams"
 
-// Status is the last five minutes at one upstream.
-type Status struct {
+// UpstreamStatus is the last five minutes at one upstream.
+type UpstreamStatus struct {
 	Name         string          `json:"name"`
 	Upstream     string          `json:"upstream"`
 	Requests     int64           `json:"requests"`
@@ -34,7 +36,7 @@ type Status struct {
 	OldestSeconds     float64 `json:"oldest_seconds"`     // of those in flight
 	UnansweredSeconds float64 `json:"unanswered_seconds"` // the same, of those that have no response yet
 
-	Switch killswitch.Position `json:"switch"`
+	Switch SwitchPosition `json:"switch"`
 }
 
 // FailureCount says how many attempts failed with one status or kind of error.
@@ -43,25 +45,36 @@ type FailureCount struct {
 	Count   int64  `json:"count"`
 }
 
-// Status describes each upstream that has been used.
-func (m *Meter) Status() (all []Status) {
+func listUpstreams(*http.Request) ([]UpstreamStatus, error) {
+	all := []UpstreamStatus{}
+	for _, m := range lifecycle.All[meter]() {
+		all = append(all, m.status()...)
+	}
+	slices.SortFunc(all, func(a, b UpstreamStatus) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Upstream, b.Upstream))
+	})
+	return all, nil
+}
+
+// status describes each upstream that has been used.
+func (m *meter) status() (all []UpstreamStatus) {
 	m.settle()
-	rows := map[string]*Status{}
+	rows := map[string]*UpstreamStatus{}
 	for label, u := range *m.upstreams.Load() {
 		s := m.newStatus(label)
 		u.recent.addTo(s)
 		u.flights.addTo(s)
-		source := cmp.Or(u.source.Load(), new(Source))
-		if source.Budget != nil && label != otherUpstream {
+		controls := cmp.Or(u.observer.Load(), new(Observer)).controls
+		if controls.Budget != nil && label != otherUpstream {
 			s.Budget = new(BudgetStatus)
-			s.Budget.Tokens, s.Budget.Burst = source.Budget.Left(label)
+			s.Budget.Tokens, s.Budget.Burst = controls.Budget.Left(label)
 		}
-		if source.Breaker != nil {
+		if controls.Breaker != nil {
 			s.Breaker = &BreakerStatus{State: closed}
 		}
 		rows[label] = s
 	}
-	m.addControls(func(label string) *Status {
+	m.addControls(func(label string) *UpstreamStatus {
 		if rows[label] == nil && len(rows) >= maxUpstreams {
 			label = otherUpstream
 		}
@@ -76,9 +89,9 @@ func (m *Meter) Status() (all []Status) {
 	return all
 }
 
-func (m *Meter) newStatus(label string) *Status {
-	return &Status{
-		Name: m.name, Upstream: label, Switch: killswitch.Process.Position(m.name),
+func (m *meter) newStatus(label string) *UpstreamStatus {
+	return &UpstreamStatus{
+		Name: m.name, Upstream: label, Switch: switches.Position(m.name),
 		Failures: []FailureCount{}, Reasons: map[policy.Reason]int64{}, Limits: []LimitStatus{},
 	}
 }

@@ -1,4 +1,4 @@
-package meter
+package observe
 
 import (
 	"cmp"
@@ -60,7 +60,7 @@ func (w *window) ended(reason policy.Reason, n int64) {
 	m.reasons[reason] += n
 }
 
-func (w *window) addTo(s *Status) {
+func (w *window) addTo(s *UpstreamStatus) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	failures := map[string]int64{}

@@ -12,33 +12,33 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 )
 
-// exchange is one request, until a target's answer or a refusal has been handed on.
-type exchange struct {
+// request is one request, until a target's answer or a refusal has been handed on.
+type request struct {
 	h    *Handler
 	w    http.ResponseWriter
 	r    *http.Request
 	next caddyhttp.Handler
 
 	body      body
-	tour      tour
+	picker    picker
 	mayRepeat bool // by its method
 	continued bool // the client has been told to send its body
 	moves     int
 }
 
-func (x *exchange) serve() error {
-	s, ok := x.tour.next()
-	if !ok && !x.tour.mayWait() {
+func (x *request) serve() error {
+	s, ok := x.picker.next()
+	if !ok && !x.picker.mayWait() {
 		return x.refuse()
 	}
 	for {
 		if !ok {
 			x.body.readAhead(x.r)
-			if s, ok = x.tour.await(x.r.Context()); !ok {
+			if s, ok = x.picker.await(x.r.Context()); !ok {
 				return x.refuse()
 			}
 		}
-		r := &run{x: x, stop: s}
+		r := &targetRun{x: x, choice: s}
 		if err := r.serve(); !r.left {
 			return err
 		}
@@ -47,20 +47,20 @@ func (x *exchange) serve() error {
 }
 
 // maySendAgain reports whether the request can be sent anywhere else, after it has got this far at a target.
-func (x *exchange) maySendAgain(level outcome.Level) bool {
+func (x *request) maySendAgain(level outcome.Level) bool {
 	return x.mayRepeat || level < outcome.MayHaveRun
 }
 
 // mayMove reports whether the request can go to another target.
-func (x *exchange) mayMove(why reason, level outcome.Level) bool {
+func (x *request) mayMove(why reason, level outcome.Level) bool {
 	return why != "" && x.maySendAgain(level) && x.body.replayable()
 }
 
-func (x *exchange) refuse() error {
+func (x *request) refuse() error {
 	if err := x.r.Context().Err(); errors.Is(err, context.Canceled) {
 		return caddyhttp.Error(subroute.StatusClientLeft, err)
 	}
-	p := x.tour.prospect(nobody)
+	p := x.picker.overview(nobody)
 	own := outcome.Refusal{
 		Status: http.StatusServiceUnavailable, Type: "no_target_available", RetryAfter: max(p.soonest, time.Second),
 		Message: "Every target behind this proxy has failed or is rate limited, and none comes free in time.",
@@ -68,12 +68,12 @@ func (x *exchange) refuse() error {
 	if p.limited {
 		own.Status = http.StatusTooManyRequests
 	}
-	x.h.roster.refused.Add(1)
+	x.h.counts.refused.Add(1)
 	x.h.log.refused(own.Status, p.soonest)
 	return x.answer(own)
 }
 
-func (x *exchange) answer(own outcome.Refusal) error {
+func (x *request) answer(own outcome.Refusal) error {
 	x.body.protect(x.w, x.r)
 	defer x.body.drain(x.w)
 	return own.Write(x.w, x.r)

@@ -1,0 +1,153 @@
+package durable
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caddy-retry/caddy-retry/internal/dedupe"
+	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+)
+
+// storeConfig is what one configuration wants of a store.
+type storeConfig struct {
+	location store.Location
+	secrets  []string
+	queues   map[string]*queue.Queue
+
+	keyring *store.Keyring
+}
+
+// engine is an open store with its queues and keys. It stays open for as long as anything uses it: the
+// configurations that follow one another, and the requests that outlive them.
+type engine struct {
+	queues *queue.Engine
+	keys   *dedupe.Keys
+
+	store    *store.Store
+	location store.Location
+	closed   chan struct{}
+	listed   lifecycle.Holder // until it has closed
+
+	mu    sync.Mutex
+	holds int
+	// configs are in the order in which they joined, and the first is in force. So a new configuration
+	// takes over just when the old one is cleaned up, and one whose load fails never does.
+	configs []*storeConfig
+}
+
+// opening keeps two callers from opening one store at once.
+var opening sync.Mutex
+
+// holdEngine returns the engine of a location, held, and opens it if nothing else has.
+func holdEngine(at store.Location) (*engine, error) {
+	opening.Lock()
+	defer opening.Unlock()
+	for _, e := range lifecycle.All[engine]() {
+		if e.location == at && e.hold() {
+			return e, nil
+		}
+	}
+	return openEngine(at)
+}
+
+func openEngine(at store.Location) (*engine, error) {
+	log := slog.New(new(storeLog))
+	s, err := store.Open(at, log)
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{queues: queue.New(s), store: s, location: at, closed: make(chan struct{}), holds: 1}
+	e.keys = dedupe.New(s, func(name, id string) {
+		countsOfDedupe(name).Unknown.Add(1)
+		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", "its instance stopped")
+	})
+	return lifecycle.Keep(&e.listed, e, e), nil
+}
+
+// close waits for the attempts in flight.
+func (e *engine) close() {
+	e.queues.Stop()
+	e.keys.Stop()
+	e.store.Close()
+	e.listed.Release()
+	close(e.closed)
+}
+
+// hold keeps an engine open until release. It is false if the engine is closing.
+func (e *engine) hold() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.holds == 0 {
+		return false
+	}
+	e.holds++
+	return true
+}
+
+// release undoes hold or holdEngine.
+func (e *engine) release() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.holds--; e.holds == 0 {
+		go e.close() // a reload does not wait for it
+	}
+}
+
+// joinEngine opens the store for a configuration.
+func joinEngine(t *storeConfig) (*engine, error) {
+	e, err := holdEngine(t.location)
+	if err != nil {
+		return nil, err
+	}
+	// With the same secrets, a reload works while the database is away.
+	e.mu.Lock()
+	if len(e.configs) > 0 && slices.Equal(e.configs[0].secrets, t.secrets) {
+		t.keyring = e.configs[0].keyring
+	}
+	e.mu.Unlock()
+	if t.keyring == nil {
+		if t.keyring, err = e.store.Unlock(t.secrets); err != nil {
+			e.release()
+			return nil, fmt.Errorf("secret: %w", err)
+		}
+	}
+	e.changeConfigs(func(all []*storeConfig) []*storeConfig { return append(all, t) })
+	return e, nil
+}
+
+// leave undoes joinEngine.
+func (e *engine) leave(t *storeConfig) {
+	e.changeConfigs(func(all []*storeConfig) []*storeConfig {
+		return slices.DeleteFunc(all, func(other *storeConfig) bool { return other == t })
+	})
+	e.release()
+}
+
+func (e *engine) changeConfigs(change func([]*storeConfig) []*storeConfig) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.configs = change(e.configs); len(e.configs) == 0 {
+		e.queues.Serve(nil)
+		return
+	}
+	e.store.Use(e.configs[0].keyring)
+	e.queues.Serve(e.configs[0].queues)
+}
+
+// awaitEngines lets the process end without cutting off an attempt. Requests that still hold a store
+// have outlasted Caddy's grace period or their clients, and get a little longer.
+func awaitEngines() {
+	deadline := time.Now().Add(30 * time.Second)
+	for _, e := range lifecycle.All[engine]() {
+		select {
+		case <-e.closed:
+		case <-time.After(time.Until(deadline)):
+			e.queues.Stop()
+		}
+	}
+}

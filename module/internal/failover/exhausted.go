@@ -1,0 +1,70 @@
+package failover
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/policy"
+	"github.com/caddy-retry/caddy-retry/transport"
+)
+
+// OnExhausted carries out that option, and returns what reverse_proxy is to get.
+func (t *Trip) OnExhausted(req *http.Request, result transport.Result) (*http.Response, error) {
+	res, outcome, mode := result.Response, result.Outcome, t.proxy.options.OnExhausted
+	switch {
+	case outcome == nil || mode == option.Pass:
+	case mode == option.Flag && res == nil:
+		forbidRetries(t.header(), outcome) // Caddy writes the 502 or 504 with these
+	case mode == option.Flag:
+		flag(res, outcome)
+	case res == nil || !ranOut(outcome.Reason):
+	case t.bodyWouldSeemEmpty(req):
+		flag(res, outcome)
+	default:
+		return nil, asError(res, outcome)
+	}
+	return res, result.Err
+}
+
+func flag(res *http.Response, outcome *transport.Outcome) {
+	if ranOut(outcome.Reason) {
+		res.Header.Set("Retry-Exhausted", fmt.Sprintf("%s;attempts=%d", outcome.Reason, outcome.Attempts))
+	}
+	forbidRetries(res.Header, outcome)
+}
+
+func forbidRetries(header http.Header, outcome *transport.Outcome) {
+	if header != nil && ForbidsClientRetries(outcome) {
+		header.Set("X-Should-Retry", "false")
+		header.Set("Stripe-Should-Retry", "false")
+	}
+}
+
+func asError(res *http.Response, outcome *transport.Outcome) error {
+	_ = res.Body.Close()
+	status := res.StatusCode
+	if status < http.StatusBadRequest {
+		status = http.StatusBadGateway
+	}
+	return caddyhttp.Error(status, fmt.Errorf("upstream answered %d (%s, attempts=%d)", res.StatusCode, outcome.Reason, outcome.Attempts))
+}
+
+// ranOut reports that a policy would have gone on, had the attempts, the time, the hint or the budget allowed it.
+func ranOut(reason policy.Reason) bool {
+	return reason == policy.AttemptsExhausted || reason == policy.TimeExhausted ||
+		reason == policy.RetryAfterTooLong || reason == policy.BudgetExhausted
+}
+
+// ForbidsClientRetries reports that a client's own retries would only multiply ours.
+func ForbidsClientRetries(o *transport.Outcome) bool {
+	switch {
+	case o.Reason == policy.Success, o.Reason == policy.Canceled, o.Reason == policy.Stopping, o.Refused:
+		return false
+	case o.Hint > 0: // the client's retry may well succeed, unless we have waited that long already and tried again
+		return o.Reason == policy.AttemptsExhausted && o.Retries > 0 && o.Waited >= o.Hint
+	}
+	return o.Retries > 0 || o.Reason == policy.Denied || o.Reason == policy.AttemptsExhausted || o.Reason == policy.BudgetExhausted
+}
