@@ -82,7 +82,7 @@ type BreakerConfig struct {
 
 // Breaker holds requests unsent while an upstream is down, probes it with one at a time, and lets them
 // go in a ramp when it is back. It is safe for concurrent use.
-type Breaker struct{ state *upstream.Control }
+type Breaker struct{ state *upstream.Breaker }
 
 // NewBreaker returns a Breaker that is closed at every upstream.
 func NewBreaker(c BreakerConfig) *Breaker {
@@ -123,21 +123,19 @@ func NewLimit(c LimitConfig) (*Limit, error) {
 func (l *Limit) Status() []load.Status { return l.state.Status() }
 
 func (c Config) controls() *upstream.Controls {
-	controls := upstream.Config{Listener: c.Hooks.Controls}
-	if c.Budget != nil {
-		controls.Budget = c.Budget.state
-	}
+	var controls []upstream.Control
 	if c.Cooldown != nil {
-		controls.Cooldown = c.Cooldown.state
+		controls = append(controls, c.Cooldown.state)
 	}
 	if c.Breaker != nil {
-		controls.Breaker = c.Breaker.state
+		controls = append(controls, c.Breaker.state)
 	}
-	for _, limit := range c.Limits {
-		controls.Limits = append(controls.Limits, limit.state)
+	for i, limit := range c.Limits {
+		controls = append(controls, limit.state.At(i))
 	}
+	var hedges *upstream.Hedges
 	if c.Hedge.Delay > 0 || c.Hedge.Percentile > 0 {
-		controls.Hedges = &upstream.Hedges{Delay: c.Hedge.Delay, Percentile: c.Hedge.Percentile}
+		hedges = &upstream.Hedges{Delay: c.Hedge.Delay, Percentile: c.Hedge.Percentile}
 	}
-	return upstream.New(controls)
+	return upstream.New(cmp.Or(c.Budget, new(Budget)).state, hedges, controls, c.Hooks.Controls)
 }

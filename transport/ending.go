@@ -24,7 +24,7 @@ func canceled(err error) *ending {
 }
 
 // refused answers a request that gets no permit. A 429 claims that nothing happened, so it needs harmless.
-func refused(r upstream.Refusal, harmless bool) *ending {
+func refused(r upstream.Denial, harmless bool) *ending {
 	status, message := http.StatusServiceUnavailable, "The proxy is stopping. Try again."
 	switch r.Reason {
 	case policy.CoolingDown:

@@ -72,7 +72,7 @@ func (x *exchange) releaseAfterPanic(end ending, a *attempt.Attempt) {
 func (x *exchange) acquire() (upstream.Permit, *ending) {
 	if v := x.visits.to(x.route.Upstream); time.Until(v.notBefore) > 0 { // the proxy did not go where it was asked to
 		if v.tooLong {
-			return upstream.Permit{}, x.judge.refuse(x.req, upstream.Refusal{Reason: policy.CoolingDown, RetryAfter: time.Until(v.notBefore)})
+			return upstream.Permit{}, x.judge.refuse(x.req, upstream.Denial{Reason: policy.CoolingDown, RetryAfter: time.Until(v.notBefore)})
 		}
 		if stopped := x.sleep(v.notBefore); stopped != nil {
 			return upstream.Permit{}, stopped
@@ -87,18 +87,18 @@ func (x *exchange) acquire() (upstream.Permit, *ending) {
 // await ends early if the request could go at once somewhere else.
 func (x *exchange) await() (upstream.Permit, *ending) {
 	began := time.Now()
-	s := scout{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
-	permit, refusal := s.acquire(x.readAhead)
+	s := permitWait{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
+	permit, denial := s.acquire(x.readAhead)
 	x.outcome.Waited += time.Since(began)
 	switch stopped := x.interruption(); {
 	case stopped != nil:
 		permit.Release()
 		return upstream.Permit{}, stopped
-	case refusal.Left && s.found:
+	case denial.Left && s.found:
 		x.moves++
 		return permit, &ending{handBack: true, choices: s.choices}
-	case refusal.Reason != "":
-		return permit, x.judge.refuse(x.req, refusal)
+	case denial.Reason != "":
+		return permit, x.judge.refuse(x.req, denial)
 	}
 	return permit, nil
 }
@@ -142,7 +142,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 	}
 	ranked, stop := choose(d, options, now, x.judge.impatient(a, d))
 	for i, best := range ranked {
-		if !x.account.Reserve(best.upstream, best.forecast, best.decision.Wait.Nominal) {
+		if !x.account.Reserve(best.upstream, best.forecast) {
 			continue
 		}
 		if !x.sender.Upload.Rewind() {
@@ -195,7 +195,7 @@ func (x *exchange) interruption() *ending {
 		return canceled(err)
 	}
 	if x.route.stopping() {
-		return x.judge.refuse(x.req, upstream.Refusal{Reason: policy.Stopping, RetryAfter: time.Second})
+		return x.judge.refuse(x.req, upstream.Denial{Reason: policy.Stopping, RetryAfter: time.Second})
 	}
 	return nil
 }

@@ -118,7 +118,7 @@ func (j *judge) idempotent(req *http.Request) bool {
 	return j.config.Policies.Idempotent(req)
 }
 
-func (j *judge) refuse(req *http.Request, r upstream.Refusal) *ending {
+func (j *judge) refuse(req *http.Request, r upstream.Denial) *ending {
 	return refused(r, j.tracker.Report(0).Level <= outcome.Refused || j.idempotent(req))
 }
 
@@ -140,7 +140,7 @@ func (j *judge) hasElsewhere() bool {
 func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision) ending {
 	if d.Reason == policy.BreakerOpen && a.Delivery == wire.Unreached {
 		a.Drop()
-		return *j.refuse(req, upstream.Refusal{Reason: d.Reason})
+		return *j.refuse(req, upstream.Denial{Reason: d.Reason})
 	}
 	return ending{attempt: a, decision: d}
 }

@@ -12,8 +12,8 @@ import (
 )
 
 // resultOf is a judged attempt as the upstream's controls see it.
-func resultOf(a *attempt.Attempt, d policy.Decision) upstream.Result {
-	r := upstream.Result{Delivery: a.Delivery, Status: a.Status(), TimedOut: a.Kind == policy.KindTimeout, Last: d.Reason == policy.AttemptsExhausted}
+func resultOf(a *attempt.Attempt, d policy.Decision) upstream.AttemptResult {
+	r := upstream.AttemptResult{Delivery: a.Delivery, Status: a.Status(), TimedOut: a.Kind == policy.KindTimeout, Last: d.Reason == policy.AttemptsExhausted}
 	r.Matched = onlyTimeIsLeft(d) || r.Last || d.Reason == policy.NotIdempotent || d.Reason == policy.NotReplayable
 	// The hint of a 202 or a redirect concerns only its own request.
 	matched := !slices.Contains([]policy.Reason{policy.NoMatch, policy.Denied, policy.PolicyMismatch, policy.RuleError, policy.Canceled}, d.Reason)

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,25 +12,24 @@ import (
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/streak"
 )
 
-// Account is one request's dealings with the controls. One goroutine at a time uses it.
+// Account is what one request has paid, waited and been told at the controls. One goroutine at a time uses it.
 type Account struct {
 	controls *Controls
 	arrived  time.Time // gives the request its place in any queue
 	tokens   tokens
-	held     [maxSteps]time.Duration
-	vacancy  pass // a probe for "no upstream" that found one, and so ends with the attempt there
+	held     [maxSteps]time.Duration // how much of each control's max_wait it has used
+	vacancy  []pass                  // of a probe for "no upstream" that has found one, and so ends with the attempt there
 
 	// These are of the latest attempt.
 	address  string
-	paced    bool // a cool-down took up its hint. That limits the load at its upstream, so the budget need not
-	down     bool // it found a breaker open, so its retry stands in for a first attempt
+	cover    cover
 	spared   bool
 	timedOut bool
 }
 
 // Open starts the account of a request.
 func (c *Controls) Open(arrived time.Time) Account {
-	return Account{controls: c, arrived: arrived, tokens: tokens{budget: c.Budget}}
+	return Account{controls: c, arrived: arrived, tokens: tokens{budget: c.budget}}
 }
 
 // Forecast is what an attempt at one upstream would meet.
@@ -37,54 +37,52 @@ type Forecast struct {
 	Wait     time.Duration // until it would get a permit; a guess if no clock can tell
 	WaitsFor policy.Reason // the control that causes Wait
 	Refusal  policy.Reason // empty if it may go
-	Down     bool          // the breaker is open
+	Down     bool          // the upstream is in an outage
 
-	cooling time.Duration
+	charges [maxSteps]time.Duration // what the backoff takes from each max_wait
 }
 
 // Forecast changes nothing. It is for a retry that first sleeps for backoff, and may not start after latest, unless that is zero.
 func (a *Account) Forecast(at Place, backoff time.Duration, latest time.Time) (f Forecast) {
-	now := time.Now()
-	for i, s := range a.controls.steps {
-		g := s.gateAt(at)
+	now, outright := time.Now(), policy.Reason("")
+	for i, control := range a.controls.steps {
+		g, spec := control.gateAt(at), control.spec()
 		if g == nil {
 			continue
 		}
-		deadline := a.deadline(i, now, latest)
-		o := g.Outlook(gate.Request{Arrived: a.arrived, Retry: true, Hurried: hurried(now, deadline)}, nil)
-		f.Down = f.Down || o.State == load.Open
-		if o.Free || s.limit != nil && o.Turn == 0 && at.Address == a.address { // its own slot is about to come free
+		o := g.Outlook(gate.Request{Arrived: a.arrived, Retry: true, Hurried: hurried(now, a.deadline(i, now, latest))}, nil)
+		t := control.treat(plannedRetry{backoff, spec.maxWait - a.held[i], at.Address == a.address, a.spared}, o)
+		f.Down, f.charges[i] = f.Down || o.State == load.Open, t.charge
+		if t.refuse {
+			outright = spec.reason
+		}
+		if o.Free || t.noWait {
 			continue
 		}
 		if wait := max(o.Turn, time.Duration(o.Ahead+1)*time.Millisecond); wait > f.Wait {
-			f.Wait, f.WaitsFor = wait, s.reason
+			f.Wait, f.WaitsFor = wait, spec.reason
 		}
-		switch {
-		case s.is(load.Cooldown):
-			f.cooling = o.Turn
-		case s.is(load.Limit):
-			deadline = a.deadline(i, now.Add(backoff), latest)
-		}
+		deadline := a.deadline(i, now.Add(t.startsIn), latest)
 		if o.Turn > 0 && now.Add(o.Turn).After(deadline) || o.State == load.Open && !deadline.After(now) {
-			f.Refusal = s.reason
+			f.Refusal = spec.reason
 		}
 	}
-	if f.Down && a.spared && a.held[0] >= a.controls.Breaker.maxWait {
-		f.Refusal = policy.BreakerOpen // or probes that cost nothing could go on for ever
-	}
-	if f.Refusal == "" && a.pays(at.Address, f) && (!a.tokens.canPay(at.Address) || a.timedOut && a.controls.Budget.stalled(at.Address)) {
+	f.Refusal = cmp.Or(outright, f.Refusal)
+	if f.Refusal == "" && a.pays(at.Address, f) && (!a.tokens.canPay(at.Address) || a.timedOut && a.controls.budget.stalled(at.Address)) {
 		f.Refusal = policy.BudgetExhausted
 	}
 	return f
 }
 
+// pays reports whether a retry at this address takes a token.
 func (a *Account) pays(address string, f Forecast) bool {
-	return !f.Down && !a.down && (!a.paced || address != a.address) && !a.tokens.free()
+	covered := a.cover == coversOutage || a.cover == coversSameUpstream && address == a.address
+	return !f.Down && !covered && !a.tokens.free()
 }
 
 // deadline is when a wait that starts now at a step must end.
 func (a *Account) deadline(step int, now, latest time.Time) time.Time {
-	if end := now.Add(a.controls.steps[step].maxWait - a.held[step]); latest.IsZero() || end.Before(latest) {
+	if end := now.Add(a.controls.steps[step].spec().maxWait - a.held[step]); latest.IsZero() || end.Before(latest) {
 		return end
 	}
 	return latest
@@ -92,17 +90,13 @@ func (a *Account) deadline(step int, now, latest time.Time) time.Time {
 
 func hurried(now, deadline time.Time) bool { return deadline.Sub(now) < time.Second }
 
-// Reserve pays for a retry that will first sleep for backoff. It fails if another request took the last token.
-func (a *Account) Reserve(address string, f Forecast, backoff time.Duration) bool {
+// Reserve pays for a retry that was forecast. It fails if another request took the last token.
+func (a *Account) Reserve(address string, f Forecast) bool {
 	if a.pays(address, f) && !a.tokens.pay(address) {
 		return false
 	}
-	for i, s := range a.controls.steps {
-		if s.is(load.Cooldown) {
-			a.held[i] += min(f.cooling, backoff)
-		} else if s.is(load.Breaker) && f.Down && a.spared {
-			a.held[i] += backoff
-		}
+	for i, charge := range f.charges {
+		a.held[i] += charge
 	}
 	return true
 }
@@ -136,8 +130,8 @@ func (a *Account) TryAcquire(w Want) (p Permit, ok bool) {
 	return p, false
 }
 
-// Refusal is why a request gets no permit. The zero value is none.
-type Refusal struct {
+// Denial is why a request gets no permit. The zero value is none.
+type Denial struct {
 	Reason     policy.Reason
 	RetryAfter time.Duration
 	Left       bool // the request ended the wait itself, to go elsewhere
@@ -155,28 +149,28 @@ type Wait struct {
 }
 
 // Acquire waits for a permit until ctx ends. It refuses as soon as that is known to take too long.
-func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Refusal) {
+func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Denial) {
 	c := a.claim(w)
 	defer c.giveBack()
 	for !c.advance() {
-		if refusal := a.await(ctx, &c, terms); refusal.Reason != "" {
-			return Permit{}, refusal
+		if denial := a.await(ctx, &c, terms); denial.Reason != "" {
+			return Permit{}, denial
 		}
-		if reason := a.controls.steps[c.next-1].reason; ctx.Err() != nil || terms.Gone() {
+		if reason := a.controls.steps[c.next-1].spec().reason; ctx.Err() != nil || terms.Gone() {
 			if w.Vacant && ctx.Err() == nil {
-				a.vacancy = c.use().breaker
+				a.vacancy = c.use().passes
 			}
-			return Permit{}, Refusal{Reason: reason, Left: true}
+			return Permit{}, Denial{Reason: reason, Left: true}
 		}
 		c.review()
 	}
-	return c.use(), Refusal{}
+	return c.use(), Denial{}
 }
 
 // await waits at the step that holds a claim up, unless a later one is sure to refuse it.
-func (a *Account) await(ctx context.Context, c *claim, terms Wait) Refusal {
+func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	began, i := time.Now(), c.next
-	s, g := a.controls.steps[i], c.passes[i].gate
+	spec, g := a.controls.steps[i].spec(), c.passes[i].gate
 	waiter := gate.Waiter{Request: c.request, Deadline: a.deadline(i, began, terms.Latest), Queued: terms.Queued}
 	waiter.Hurried = hurried(began, waiter.Deadline)
 	if terms.Look != nil {
@@ -184,26 +178,25 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Refusal {
 			return terms.Look(g.Outlook(waiter.Request, nil).State == load.Open, watcher)
 		}
 		if leave, _ := waiter.Look(nil); leave {
-			return Refusal{s.reason, g.Outlook(waiter.Request, nil).Turn, true}
+			return Denial{spec.reason, g.Outlook(waiter.Request, nil).Turn, true}
 		}
 	}
-	for later := i + 1; later < len(a.controls.steps); later++ {
+	// Only a control that counts is sure of a request's turn, and all that follow one count too.
+	for later := i + 1; spec.group.Counts && later < len(a.controls.steps); later++ {
 		next := a.controls.steps[later]
-		if g := next.gateAt(c.at); g != nil && s.limit != nil {
+		if g := next.gateAt(c.at); g != nil {
 			if turn := g.Outlook(c.request, nil).Turn; began.Add(turn).After(a.deadline(later, waiter.Deadline, terms.Latest)) {
-				return Refusal{Reason: next.reason, RetryAfter: turn}
+				return Denial{Reason: next.spec().reason, RetryAfter: turn}
 			}
 		}
 	}
 	answer := g.Wait(ctx, waiter)
 	if a.held[i] += time.Since(began); !answer.Admitted {
-		return Refusal{s.reason, answer.Turn, answer.Left}
+		return Denial{spec.reason, answer.Turn, answer.Left}
 	}
-	if s.is(load.Breaker) {
-		a.tokens.refund()
-	}
+	a.controls.steps[i].waited(&a.tokens)
 	c.admit(answer.Ticket)
-	return Refusal{}
+	return Denial{}
 }
 
 // Free reports whether an attempt could go at once and, if not, the least time until it could.
@@ -220,35 +213,36 @@ func (a *Account) Free(at Place, watcher chan<- struct{}) (free bool, turn time.
 }
 
 // Report is called once for each attempt that came to an outcome. It reports whether the attempt is spared,
-// since it reached nobody and the breaker is open: then it does not count toward the request's limit.
-func (a *Account) Report(p *Permit, r Result) (spared bool) {
+// since it reached nobody during an outage: then it does not count toward the request's limit.
+func (a *Account) Report(p *Permit, r AttemptResult) (spared bool) {
 	if !p.hedge {
 		a.tokens.sent(r.Delivery)
-	}
-	if r.Delivery == wire.Unreached {
-		p.uncount()
 	}
 	a.endVacancy()
 	p.stall.report(r, !a.timedOut)
 	a.address, a.timedOut = p.address, r.TimedOut && r.Delivery != wire.Unreached
-	a.down = p.breaker.report(r.forBreaker()).Covered
-	a.paced = p.cooldown.gate != nil && p.cooldown.report(r.forCooldown(a.controls.Cooldown.maxPause)).Covered
-	a.spared = a.down && r.Delivery == wire.Unreached
+	a.cover = coversNone
+	for _, each := range p.passes {
+		a.cover = max(a.cover, each.control.report(each, r))
+	}
+	a.spared = a.cover == coversOutage && r.Delivery == wire.Unreached
 	return a.spared
 }
 
 func (a *Account) endVacancy() {
-	a.vacancy.report(gate.Outcome{Sign: gate.Good})
-	a.vacancy = pass{}
+	for _, probe := range a.vacancy {
+		probe.report(gate.Feedback{Sign: gate.Good})
+	}
+	a.vacancy = nil
 }
 
-// Close ends the request's dealings, unless a download breaks later.
+// Close settles the account. If a download breaks later, Reopen follows.
 func (a *Account) Close(address string, succeeded bool) {
 	a.endVacancy()
 	a.tokens.close(address, succeeded)
 }
 
-// Reopen goes on after a download broke. Unless it had got somewhere, its success was none.
+// Reopen goes on after a download broke. If that had made no progress, the budget takes back the credit for its success.
 func (a *Account) Reopen(address string, now time.Time, progressed bool) {
 	if a.arrived, a.held, a.tokens.arrived = now, [maxSteps]time.Duration{}, true; !progressed {
 		a.tokens.revoke(address)

@@ -1,7 +1,8 @@
 package upstream
 
 import (
-	"github.com/caddy-retry/caddy-retry/internal/load"
+	"slices"
+
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
@@ -18,7 +19,9 @@ type claim struct {
 func (c *claim) advance() (complete bool) {
 	for ; c.next < len(c.controls.steps); c.next++ {
 		p := &c.passes[c.next]
-		if p.gate = c.controls.steps[c.next].gateAt(c.at); p.gate == nil {
+		p.control = c.controls.steps[c.next]
+		p.gate = p.control.gateAt(c.at)
+		if p.gate == nil {
 			continue
 		}
 		var ok bool
@@ -36,8 +39,8 @@ func (c *claim) admit(t gate.Ticket) {
 
 // review starts again if a breaker has opened, or a pause begun, during the wait at a later step.
 func (c *claim) review() {
-	for i, p := range c.passes[:c.next-1] {
-		if p.gate != nil && c.controls.steps[i].limit == nil && !p.gate.Honours(p.ticket) {
+	for _, p := range c.passes[:c.next-1] {
+		if p.gate != nil && !p.gate.Honours(p.ticket) {
 			c.giveBack()
 			return
 		}
@@ -54,31 +57,19 @@ func (c *claim) giveBack() {
 
 // use turns the tickets into the permit of an attempt that goes out now.
 func (c *claim) use() Permit {
-	permit := Permit{address: c.at.Address, stall: c.controls.Budget.watch(c.at.Address)}
-	for i, p := range c.passes[:c.next] {
-		if p.gate == nil {
-			continue
-		}
-		switch s := c.controls.steps[i]; {
-		case s.is(load.Breaker):
-			permit.breaker = p.send()
-		case s.is(load.Cooldown):
-			permit.cooldown = p.send()
-		default:
-			permit.limits = append(permit.limits, p.send())
-			permit.holdsSlot = permit.holdsSlot || s.limit.size.Concurrency > 0
+	permit := Permit{address: c.at.Address, stall: c.controls.budget.watch(c.at.Address)}
+	permit.passes = make([]pass, 0, c.next)
+	for _, p := range c.passes[:c.next] {
+		if p.gate != nil {
+			p.ticket = p.gate.Send(p.ticket)
+			permit.passes = append(permit.passes, p)
 		}
 	}
 	c.next = 0
 	return permit
 }
 
-// calm reports that no control that infers trouble sees any.
-func (c *claim) calm() bool {
-	for i, p := range c.passes[:c.next] {
-		if p.gate != nil && c.controls.steps[i].limit == nil && p.gate.Outlook(c.request, nil).State != load.Calm {
-			return false
-		}
-	}
-	return true
+// seesTrouble reports that some control has concluded that something is wrong at the upstream.
+func (c *claim) seesTrouble() bool {
+	return slices.ContainsFunc(c.passes[:c.next], func(p pass) bool { return p.gate != nil && p.gate.SeesTrouble() })
 }

@@ -8,28 +8,80 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/table"
 	"github.com/caddy-retry/caddy-retry/policy"
-	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/circuit"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
-	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/quota"
 )
 
-// Control is a breaker, a cool-down or a limit: a gate for each upstream and key.
-type Control struct {
-	subject load.Subject // what its gates have in common
-	reason  policy.Reason
-	maxWait time.Duration // for one request, in all
-	newRule func() gate.Rule
+// Control is anything that can hold an attempt back. To add one, write its [gate.Rule], and embed [gates] in a
+// type with the methods that gates lacks. Nothing else in this package needs to know of it.
+type Control interface {
+	spec() *controlSpec
+	// gateAt returns the gate that an attempt at this place must pass, or nil if there is none.
+	gateAt(Place) *gate.Gate
+	// treat says what the outlook at that gate means for a retry that is being planned.
+	treat(plannedRetry, gate.Outlook) treatment
+	// waited is called when a request that had to wait is admitted.
+	waited(*tokens)
+	// report passes on what became of an attempt.
+	report(pass, AttemptResult) cover
+	// holdsSlot reports that other requests may be waiting for an attempt to end.
+	holdsSlot() bool
+}
 
-	hall     gate.Hall
-	gates    table.Table[gateKey, ruledGate]
-	overflow ruledGate // for what the table has no room for; without one, that goes uncontrolled
+// controlSpec is what is fixed about a control.
+type controlSpec struct {
+	subject load.Subject
+	reason  policy.Reason // with which it refuses
+	maxWait time.Duration // for one request, in all
+	// order is compared from its first element. All transports pass controls in this order, so none can deadlock another.
+	order [4]int64
+	group gate.Group
+}
+
+// The first element of an order.
+const (
+	breakersFirst = iota
+	cooldownsNext
+	limitsLast
+)
+
+// plannedRetry is a retry that has yet to sleep through its backoff.
+type plannedRetry struct {
+	backoff      time.Duration
+	waitLeft     time.Duration // of the control's maxWait
+	sameUpstream bool          // as the attempt that has just failed
+	spared       bool          // that attempt did not count, since it reached nobody during an outage
+}
+
+// treatment is how a control's max_wait applies to a planned retry.
+type treatment struct {
+	noWait   bool          // the gate will be free by then, though it is not now
+	refuse   bool          // whatever the outlook
+	startsIn time.Duration // max_wait runs only after this much of the backoff
+	charge   time.Duration // this much of the backoff counts toward max_wait
+}
+
+// cover says which retries cost no budget, because a control bounds their load.
+type cover int
+
+const (
+	coversNone cover = iota
+	coversSameUpstream
+	coversOutage // at any upstream, since such a retry stands in for a first attempt
+)
+
+// gates are those of one control: one for each upstream and key, each with a rule of type R.
+type gates[R gate.Rule] struct {
+	controlSpec
+	newRule  func() R
+	table    table.Table[gateKey, ruledGate[R]]
+	overflow ruledGate[R] // for what the table has no room for; without one, that goes uncontrolled
 }
 
 type gateKey struct{ upstream, keyHash string }
 
-type ruledGate struct {
+type ruledGate[R gate.Rule] struct {
 	*gate.Gate
-	rule gate.Rule // only for use inside With
+	rule R // only for use inside With
 }
 
 func keyOf(upstream, key string) gateKey {
@@ -40,51 +92,40 @@ func keyOf(upstream, key string) gateKey {
 	return gateKey{upstream, hex.EncodeToString(sum[:16])}
 }
 
-// NewBreaker returns a control that holds requests while an upstream is down.
-func NewBreaker(maxWait time.Duration) *Control {
-	return &Control{
-		subject: load.Subject{Control: load.Breaker}, reason: policy.BreakerOpen, maxWait: maxWait,
-		newRule: func() gate.Rule { return new(circuit.Circuit) },
-	}
-}
+func (c *gates[R]) spec() *controlSpec { return &c.controlSpec }
+func (*gates[R]) waited(*tokens)       {}
+func (*gates[R]) holdsSlot() bool      { return false }
 
-func (c *Control) newGate(key gateKey) ruledGate {
+func (c *gates[R]) newGate(key gateKey) ruledGate[R] {
 	subject, rule := c.subject, c.newRule()
 	subject.Upstream, subject.KeyHash = key.upstream, key.keyHash
-	return ruledGate{gate.New(&c.hall, subject, rule, subject.Control == load.Limit), rule}
+	return ruledGate[R]{gate.New(&c.group, subject, rule), rule}
 }
 
 // ensure returns a nil gate if the table is full and the control has no overflow.
-func (c *Control) ensure(key gateKey) ruledGate {
-	g, ok := c.gates.Ensure(key, func() ruledGate { return c.newGate(key) })
+func (c *gates[R]) ensure(key gateKey) ruledGate[R] {
+	g, ok := c.table.Ensure(key, func() ruledGate[R] { return c.newGate(key) })
 	if !ok {
-		c.hall.Listener().TableFull(c.subject.Control)
+		c.group.Listener().TableFull(c.subject.Control)
 		return c.overflow
 	}
 	return g
 }
 
-// Status describes each gate that is holding requests back or, for a limit, counting some.
-func (c *Control) Status() (all []load.Status) {
-	describe := func(key gateKey, g ruledGate) {
-		s := load.Status{Subject: c.subject}
-		s.Upstream, s.KeyHash = key.upstream, key.keyHash
+// each visits every gate under its lock.
+func (c *gates[R]) each(visit func(load.Status, R)) {
+	look := func(key gateKey, g ruledGate[R]) {
 		g.With(func(_ time.Time, state load.State, waiting int) bool {
-			s.State, s.Waiting = state, waiting
-			if q, ok := g.rule.(*quota.Quota); ok {
-				s.InWindow, s.InFlight, s.Used = q.Used()
-			}
+			s := load.Status{Subject: c.subject, State: state, Waiting: waiting}
+			s.Upstream, s.KeyHash = key.upstream, key.keyHash
+			visit(s, g.rule)
 			return false
 		})
-		if s.State != load.Calm || s.InWindow > 0 || s.InFlight > 0 {
-			all = append(all, s)
-		}
 	}
-	for key, g := range c.gates.All() {
-		describe(key, g)
+	for key, g := range c.table.All() {
+		look(key, g)
 	}
 	if c.overflow.Gate != nil {
-		describe(overflowKey, c.overflow)
+		look(overflowKey, c.overflow)
 	}
-	return all
 }

@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"cmp"
+	"net/http"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
@@ -11,16 +13,42 @@ import (
 
 // Cooldown pauses or paces requests when an upstream's rejections show a limit.
 type Cooldown struct {
-	Control
+	gates[*pace.Pace]
 	maxPause time.Duration
 }
 
 // NewCooldown returns one that holds nothing back yet. No pause lasts longer than maxPause, whatever the hint.
 func NewCooldown(maxWait, maxPause time.Duration) *Cooldown {
 	c := &Cooldown{maxPause: maxPause}
-	c.subject, c.reason, c.maxWait = load.Subject{Control: load.Cooldown}, policy.CoolingDown, maxWait
-	c.newRule = func() gate.Rule { return new(pace.Pace) }
+	c.controlSpec = controlSpec{subject: load.Subject{Control: load.Cooldown}, reason: policy.CoolingDown, maxWait: maxWait, order: [4]int64{cooldownsNext}}
+	c.newRule = func() *pace.Pace { return new(pace.Pace) }
 	return c
+}
+
+func (c *Cooldown) gateAt(at Place) *gate.Gate {
+	if at.Vacant {
+		return nil
+	}
+	return c.ensure(keyOf(at.Address, at.Key)).Gate
+}
+
+// treat counts the part of a backoff that a pause would have taken anyway.
+func (*Cooldown) treat(r plannedRetry, o gate.Outlook) treatment {
+	return treatment{charge: min(o.Turn, r.backoff)}
+}
+
+func (c *Cooldown) report(p pass, r AttemptResult) cover {
+	var f gate.Feedback
+	switch {
+	case r.Throttle > 0:
+		f = gate.Feedback{Sign: gate.Bad, Hint: min(r.Throttle, c.maxPause), Outage: r.Status == http.StatusServiceUnavailable}
+	case r.Status != 0 && r.Status < http.StatusInternalServerError && r.Status != http.StatusTooManyRequests:
+		f.Sign = gate.Good
+	}
+	if p.report(f).Covered {
+		return coversSameUpstream
+	}
+	return coversNone
 }
 
 // Pause is the cool-down of one key at one upstream.
@@ -35,18 +63,12 @@ type Pause struct {
 
 // Pauses lists the cool-downs that are pausing or pacing requests.
 func (c *Cooldown) Pauses() (pauses []Pause) {
-	for key, g := range c.gates.All() {
-		g.With(func(now time.Time, state load.State, waiting int) bool {
-			if rule := g.rule.(*pace.Pace); state != load.Calm {
-				until, own := rule.Pause()
-				if until.IsZero() {
-					until = now
-				}
-				pauses = append(pauses, Pause{key.upstream, key.keyHash, until, own, rule.Rate(), waiting})
-			}
-			return false
-		})
-	}
+	c.each(func(s load.Status, rule *pace.Pace) {
+		if s.State != load.Calm {
+			until, own := rule.Pause()
+			pauses = append(pauses, Pause{s.Upstream, s.KeyHash, cmp.Or(until, time.Now()), own, rule.Rate(), s.Waiting})
+		}
+	})
 	return pauses
 }
 
@@ -54,16 +76,16 @@ func (c *Cooldown) Pauses() (pauses []Pause) {
 func (c *Cooldown) Adopt(upstream, keyHash string, until time.Time) {
 	if g := c.ensure(gateKey{upstream, keyHash}); g.Gate != nil {
 		g.With(func(now time.Time, _ load.State, _ int) bool {
-			return g.rule.(*pace.Pace).Adopt(now, until, c.maxPause)
+			return g.rule.Adopt(now, until, c.maxPause)
 		})
 	}
 }
 
 // Busy reports whether an upstream is paused for this key, or paced with a second's wait or more.
 func (c *Cooldown) Busy(upstream, key string) (busy bool) {
-	if g, ok := c.gates.Get(keyOf(upstream, key)); ok {
+	if g, ok := c.table.Get(keyOf(upstream, key)); ok {
 		g.With(func(_ time.Time, state load.State, waiting int) bool {
-			busy = state == load.Paused || state == load.Pacing && float64(waiting) >= g.rule.(*pace.Pace).Rate()
+			busy = state == load.Paused || state == load.Pacing && float64(waiting) >= g.rule.Rate()
 			return false
 		})
 	}
@@ -71,4 +93,4 @@ func (c *Cooldown) Busy(upstream, key string) (busy bool) {
 }
 
 // Quiet reports, at almost no cost, that no upstream can be busy.
-func (c *Cooldown) Quiet() bool { return c.hall.Calm() }
+func (c *Cooldown) Quiet() bool { return !c.group.MayHold() }

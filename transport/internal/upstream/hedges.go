@@ -104,15 +104,15 @@ type Hedge struct {
 
 // Hedge notes an attempt that may be hedged, and says after how long. That is 0 while it is not known.
 func (a *Account) Hedge(w Want) (h Hedge, after time.Duration) {
-	h = Hedge{account: a, want: w, meter: a.controls.Hedges.meter(w.Address)}
+	h = Hedge{account: a, want: w, meter: a.controls.hedges.meter(w.Address)}
 	return h, h.meter.begin()
 }
 
 // Acquire never waits. If only the quota is short, it is worth asking again later.
 func (h *Hedge) Acquire() (p Permit, ok, askAgain bool) {
-	budget, c := h.account.controls.Budget, h.account.claim(h.want)
+	budget, c := h.account.controls.budget, h.account.claim(h.want)
 	defer c.giveBack()
-	if !budget.has(h.want.Address) || budget.stalled(h.want.Address) || !c.advance() || !c.calm() {
+	if !budget.has(h.want.Address) || budget.stalled(h.want.Address) || !c.advance() || c.seesTrouble() {
 		return p, false, false
 	}
 	if h.asks++; !h.meter.take(h.asks) {

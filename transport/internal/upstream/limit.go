@@ -8,17 +8,17 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/quota"
 )
 
-// Limit is a stated limit.
+// Limit keeps attempts within a stated rate or concurrency. [Limit.At] makes it a control.
 type Limit struct {
-	Control
-	size   quota.Size
-	keyed  bool
-	serial int64
+	gates[*quota.Quota]
+	size  quota.Size
+	keyed bool
 }
 
 var (
@@ -27,10 +27,20 @@ var (
 )
 
 // NewLimit returns a limit that no attempt has used yet.
+//
+// A request keeps its place at one limit while it waits at the next. So the limits that it shares with the
+// fewest others come first, and then those at which it may wait longest.
 func NewLimit(size quota.Size, keyed bool, maxWait time.Duration) *Limit {
-	l := &Limit{size: size, keyed: keyed, serial: limitsMade.Add(1)}
-	l.subject, l.reason, l.maxWait = load.Subject{Control: load.Limit, Limit: describe(size, keyed)}, policy.Limited, maxWait
-	l.newRule = func() gate.Rule { return &quota.Quota{Size: size} }
+	var sharedByAll int64
+	if !keyed {
+		sharedByAll = 1
+	}
+	l := &Limit{size: size, keyed: keyed}
+	l.controlSpec = controlSpec{
+		subject: load.Subject{Control: load.Limit, Limit: describe(size, keyed)}, reason: policy.Limited, maxWait: maxWait,
+		order: [4]int64{limitsLast, sharedByAll, -int64(size.Period), limitsMade.Add(1)}, group: gate.Group{Counts: true},
+	}
+	l.newRule = func() *quota.Quota { return &quota.Quota{Size: size} }
 	l.overflow = l.newGate(overflowKey)
 	return l
 }
@@ -51,15 +61,47 @@ func describe(size quota.Size, keyed bool) string {
 	return strings.Join(parts, ", ")
 }
 
-// compareLimits is the order in which a request passes limits. It keeps its place at one while it waits
-// at the next, so those that it shares with fewest others, and those that take longest, come first.
-// All transports agree on the order, so none can deadlock another.
-func compareLimits(a, b *Limit) int {
-	if a.keyed != b.keyed {
-		if a.keyed {
-			return -1
-		}
-		return 1
+// At returns the limit as a control of a transport whose requests have its key at this index of [Place.LimitKeys].
+func (l *Limit) At(index int) Control { return listedLimit{l, index} }
+
+type listedLimit struct {
+	*Limit
+	index int
+}
+
+func (l listedLimit) gateAt(at Place) *gate.Gate {
+	if at.Vacant {
+		return nil
 	}
-	return cmp.Or(cmp.Compare(b.size.Period, a.size.Period), cmp.Compare(a.serial, b.serial))
+	var key string
+	if l.keyed && l.index < len(at.LimitKeys) {
+		key = at.LimitKeys[l.index]
+	}
+	return l.ensure(keyOf(at.Address, key)).Gate
+}
+
+// treat allows for the slot of the attempt that has just failed, which is about to come free.
+func (*Limit) treat(r plannedRetry, o gate.Outlook) treatment {
+	return treatment{noWait: o.Turn == 0 && r.sameUpstream, startsIn: r.backoff}
+}
+
+// report gives back the place of an attempt that reached nobody.
+func (*Limit) report(p pass, r AttemptResult) cover {
+	if r.Delivery == wire.Unreached {
+		p.report(gate.Feedback{Unreached: true})
+	}
+	return coversNone
+}
+
+func (l *Limit) holdsSlot() bool { return l.size.Concurrency > 0 }
+
+// Status describes the upstreams and keys for which the limit is counting attempts or holding requests.
+func (l *Limit) Status() (all []load.Status) {
+	l.each(func(s load.Status, rule *quota.Quota) {
+		s.InWindow, s.InFlight, s.Used = rule.Used()
+		if s.State != load.Calm || s.InWindow > 0 || s.InFlight > 0 {
+			all = append(all, s)
+		}
+	})
+	return all
 }

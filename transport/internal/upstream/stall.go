@@ -60,7 +60,7 @@ type stallWatch struct {
 }
 
 // report counts a timeout only if nothing was answered meanwhile, and only a request's first in a row.
-func (w stallWatch) report(r Result, first bool) {
+func (w stallWatch) report(r AttemptResult, first bool) {
 	switch {
 	case w.stall == nil:
 	case r.Status != 0:

@@ -85,7 +85,7 @@ func (c *Circuit) Opens(now time.Time, r gate.Request) time.Duration {
 	switch {
 	case c.state == load.Open && c.probing.IsZero() && r.Hurried && !r.Retry && !c.unreached && c.streak.OnlyAnother(r.Path):
 		return 0 // it would be refused for the fault of one path, and is the probe that can show that
-	case c.state == load.Open && c.probing.IsZero() && r.Choosy && !r.Safe && !c.unreached:
+	case c.state == load.Open && c.probing.IsZero() && r.HasChoice && !r.Safe && !c.unreached:
 		return max(0, c.due.Add(betterProbe).Sub(now))
 	case c.state == load.Open && c.probing.IsZero():
 		return max(0, c.due.Sub(now))
@@ -158,7 +158,7 @@ func (c *Circuit) End(now time.Time, t gate.Ticket) {
 }
 
 // Report implements [gate.Rule].
-func (c *Circuit) Report(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verdict {
+func (c *Circuit) Report(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect {
 	switch o.Sign {
 	case gate.Good:
 		c.succeed(now, t)
@@ -167,7 +167,7 @@ func (c *Circuit) Report(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verd
 	case gate.Nothing:
 	}
 	c.End(now, t)
-	return gate.Verdict{Covered: o.Sign == gate.Bad && c.state == load.Open}
+	return gate.Effect{Covered: o.Sign == gate.Bad && c.state == load.Open}
 }
 
 func (c *Circuit) succeed(now time.Time, t gate.Ticket) {
@@ -185,7 +185,7 @@ func (c *Circuit) succeed(now time.Time, t gate.Ticket) {
 	c.succeeded = now
 }
 
-func (c *Circuit) fail(now time.Time, t gate.Ticket, o gate.Outcome) {
+func (c *Circuit) fail(now time.Time, t gate.Ticket, o gate.Feedback) {
 	answered := !o.Unreached && !o.TimedOut
 	clump := answered && t.Retry && c.flakyButWorking(now)
 	c.streak.Fail(t.Number, t.Path, clump || !o.Unreached && c.streak.Strikes(t.Path) > 0)
@@ -218,7 +218,7 @@ func (c *Circuit) flakyButWorking(now time.Time) bool {
 
 // isDown needs less evidence if a connection was refused and a request is about to be lost to that,
 // since light traffic would otherwise never make a run long enough.
-func (c *Circuit) isDown(o gate.Outcome) bool {
+func (c *Circuit) isDown(o gate.Feedback) bool {
 	if o.Unreached {
 		return c.streak.Unlikely(shortestRun, chance) || o.Last && c.streak.Unlikely(2, 2e-3)
 	}

@@ -11,27 +11,26 @@ import (
 
 // Gate is one control at one upstream. It is safe for concurrent use.
 type Gate struct {
-	hall    *Hall
+	group   *Group
 	subject load.Subject
-	counts  bool        // the rule must see every request, even while it is calm
-	clear   atomic.Bool // any request may go without asking the rule
+	bypass  atomic.Bool // set while any request may go without asking the rule
 
-	mu       sync.Mutex
-	rule     Rule
-	queue    queue
-	state    load.State
-	since    time.Time
-	era      uint32 // counts the changes of state
-	changes  []load.Change
-	watchers map[chan<- struct{}]struct{}
-	timer    *time.Timer
-	alarm    time.Time
+	mu         sync.Mutex
+	rule       Rule
+	queue      queue
+	state      load.State
+	since      time.Time
+	generation uint32 // counts the changes of state
+	changes    []load.Change
+	watchers   map[chan<- struct{}]struct{}
+	timer      *time.Timer
+	alarm      time.Time
 }
 
-// New returns a calm gate. With counts, its rule is asked about every request.
-func New(hall *Hall, subject load.Subject, rule Rule, counts bool) *Gate {
-	g := &Gate{hall: hall, subject: subject, rule: rule, counts: counts}
-	g.clear.Store(!counts)
+// New returns a calm gate.
+func New(group *Group, subject load.Subject, rule Rule) *Gate {
+	g := &Gate{group: group, subject: subject, rule: rule}
+	g.bypass.Store(!group.Counts)
 	return g
 }
 
@@ -42,7 +41,7 @@ func (g *Gate) lock() (now time.Time) {
 	return now
 }
 
-// unlock acts on whatever has changed.
+// unlock first admits the waiters that may go now, sets the timer, and reports any change of state.
 func (g *Gate) unlock(now time.Time) {
 	g.advance(now)
 	opens := g.serve(now)
@@ -51,14 +50,14 @@ func (g *Gate) unlock(now time.Time) {
 		next = now.Add(opens)
 	}
 	g.wakeAt(now, next)
-	if open := !g.counts && g.state == load.Calm && len(g.queue.waiters) == 0; open != g.clear.Load() {
-		g.clear.Store(open)
+	if open := !g.group.Counts && g.state == load.Calm && len(g.queue.waiters) == 0; open != g.bypass.Load() {
+		g.bypass.Store(open)
 	}
 	changes := g.changes
 	g.changes = nil
 	g.mu.Unlock()
 	for _, change := range changes {
-		g.hall.Listener().ControlChanged(change)
+		g.group.Listener().ControlChanged(change)
 	}
 }
 
@@ -69,16 +68,19 @@ func (g *Gate) advance(now time.Time) (next time.Time) {
 	}
 	change := load.Change{Subject: g.subject, From: g.state, To: state, Waiting: len(g.queue.waiters)}
 	if g.state == load.Calm {
-		g.hall.troubled.Add(1)
-	} else if change.After = now.Sub(g.since); state == load.Calm {
-		g.hall.troubled.Add(-1)
+		g.group.troubled.Add(1)
+	} else {
+		change.After = now.Sub(g.since)
+	}
+	if state == load.Calm {
+		g.group.troubled.Add(-1)
 	}
 	g.state, g.since, g.changes = state, now, append(g.changes, change)
-	g.era++
+	g.generation++
 	return next
 }
 
-// serve lets go the waiters whose turn has come, and says how long until the next one's.
+// serve admits the waiters whose turn has come, and returns the time until the next turn.
 func (g *Gate) serve(now time.Time) time.Duration {
 	for len(g.queue.waiters) > 0 {
 		if opens := g.rule.Opens(now, g.queue.waiters[0].Request); opens > 0 {
@@ -98,7 +100,7 @@ func (g *Gate) serve(now time.Time) time.Duration {
 }
 
 func (g *Gate) take(now time.Time, r Request) Ticket {
-	return Ticket{Path: r.Path, Retry: r.Retry, Probe: g.rule.Take(now), taken: true, era: g.era}
+	return Ticket{Path: r.Path, Retry: r.Retry, Probe: g.rule.Take(now), taken: true, generation: g.generation}
 }
 
 // wakeAt leaves alone a timer that is due sooner, since waking early does no harm.
@@ -115,7 +117,7 @@ func (g *Gate) wakeAt(now, at time.Time) {
 
 // Try gives a ticket if that takes no wait.
 func (g *Gate) Try(r Request) (t Ticket, ok bool) {
-	if g.clear.Load() {
+	if g.bypass.Load() {
 		return Ticket{Path: r.Path, Retry: r.Retry}, true
 	}
 	now := g.lock()
@@ -132,8 +134,16 @@ func (g *Gate) free(now time.Time, r Request) bool {
 
 // Honours reports whether a ticket is still good, after its request has waited at another gate.
 func (g *Gate) Honours(t Ticket) bool {
+	if g.group.Counts {
+		return true
+	}
 	defer g.unlock(g.lock())
-	return g.state == load.Calm || t.taken && t.era == g.era
+	return g.state == load.Calm || t.taken && t.generation == g.generation
+}
+
+// SeesTrouble reports that the rule has concluded that something is wrong at the upstream. One that only counts never does.
+func (g *Gate) SeesTrouble() bool {
+	return !g.group.Counts && g.Outlook(Request{}, nil).State != load.Calm
 }
 
 // Return gives back a ticket that was not used.
@@ -143,12 +153,12 @@ func (g *Gate) Return(t Ticket) {
 	}
 	now := g.lock()
 	defer g.unlock(now)
-	if g.counts || t.era == g.era { // otherwise the rule has since forgotten it
+	if g.group.Counts || t.generation == g.generation { // Otherwise the rule has since forgotten it.
 		g.rule.Return(now, t)
 	}
 }
 
-// Send uses a ticket.
+// Send uses a ticket for an attempt that goes out now.
 func (g *Gate) Send(t Ticket) Ticket {
 	t.Sent = g.lock()
 	defer g.unlock(t.Sent)
@@ -157,7 +167,7 @@ func (g *Gate) Send(t Ticket) Ticket {
 }
 
 // Report passes on what became of an attempt.
-func (g *Gate) Report(t Ticket, o Outcome) Verdict {
+func (g *Gate) Report(t Ticket, o Feedback) Effect {
 	now := g.lock()
 	defer g.unlock(now)
 	v := g.rule.Report(now, t, o)
@@ -193,7 +203,7 @@ type Outlook struct {
 
 // Outlook changes nothing. If the gate is not free, watcher, unless nil, is nudged when it next is.
 func (g *Gate) Outlook(r Request, watcher chan<- struct{}) Outlook {
-	if g.clear.Load() {
+	if g.bypass.Load() {
 		return Outlook{Free: true}
 	}
 	now := g.lock()
@@ -220,8 +230,8 @@ func (g *Gate) Idle() bool {
 
 // Wait blocks until the request may go, or will not. It refuses as soon as the wait is known not to fit.
 func (g *Gate) Wait(ctx context.Context, w Waiter) Answer {
-	defer g.hall.waiting.Add(-1)
-	room := g.hall.waiting.Add(1) <= MaxWaiters
+	defer g.group.waiting.Add(-1)
+	room := g.group.waiting.Add(1) <= MaxWaiters
 
 	now := g.lock()
 	if g.free(now, w.Request) {

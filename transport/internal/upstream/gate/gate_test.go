@@ -17,7 +17,7 @@ import (
 
 // full returns a gate with one slot, which is taken.
 func full() *gate.Gate {
-	g := gate.New(new(gate.Hall), load.Subject{}, &quota.Quota{Size: quota.Size{Concurrency: 1}}, true)
+	g := gate.New(&gate.Group{Counts: true}, load.Subject{}, &quota.Quota{Size: quota.Size{Concurrency: 1}})
 	g.Try(gate.Request{})
 	return g
 }
@@ -65,7 +65,7 @@ func (c *changing) Return(time.Time, gate.Ticket)                  { c.returned+
 func TestATicketFromBeforeAChangeOfStateGoesBackOnlyToARuleThatCounts(t *testing.T) {
 	for counts, want := range map[bool]int{false: 1, true: 2} {
 		rule := &changing{state: load.Open}
-		g := gate.New(new(gate.Hall), load.Subject{}, rule, counts)
+		g := gate.New(&gate.Group{Counts: counts}, load.Subject{}, rule)
 		require.False(t, g.Idle())
 		stale, _ := g.Try(gate.Request{})
 		rule.state = load.Recovering
@@ -84,7 +84,7 @@ func TestAWaitEndsAtItsDeadline(t *testing.T) {
 	})
 }
 
-func TestTheLookoutIsToldWhenAnotherGateComesFreeAndTheNextTakesOver(t *testing.T) {
+func TestTheSearcherIsToldWhenAnotherGateComesFreeAndTheNextTakesOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		here, there, began := full(), full(), time.Now()
 		time.AfterFunc(time.Second, func() { there.End(gate.Ticket{}) })

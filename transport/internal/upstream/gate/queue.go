@@ -6,16 +6,17 @@ import (
 	"time"
 )
 
-// MaxWaiters bounds the requests that the gates of one hall hold. More are refused.
+// MaxWaiters bounds the requests that the gates of one group hold. More are refused.
 const MaxWaiters = 10_000
 
 // queue is in the order in which requests first arrived, so that a retry does not lose its place.
-// Of those that could go elsewhere only the oldest, the lookout, keeps watch. When it leaves, the next takes over.
+// Of the waiters that could go to another upstream only the oldest, the searcher, looks for one.
+// When it leaves, the next takes over.
 type queue struct {
-	waiters []*waiting
-	movable int
-	lookout *waiting
-	stir    chan struct{} // other gates tell the lookout here that they are free
+	waiters  []*waiting
+	movable  int
+	searcher *waiting
+	freed    chan struct{} // other gates tell the searcher here that they are free
 }
 
 func (q *queue) place(arrived time.Time) int {
@@ -52,20 +53,20 @@ func (q *queue) left(w *waiting) {
 	if w.Look != nil {
 		q.movable--
 	}
-	if q.lookout == w {
-		q.lookout = nil
+	if q.searcher == w {
+		q.searcher = nil
 	}
 }
 
 func (q *queue) appoint() {
-	if q.lookout != nil || q.movable == 0 {
+	if q.searcher != nil || q.movable == 0 {
 		return
 	}
-	if q.stir == nil {
-		q.stir = make(chan struct{}, 1)
+	if q.freed == nil {
+		q.freed = make(chan struct{}, 1)
 	}
-	q.lookout = q.waiters[slices.IndexFunc(q.waiters, func(w *waiting) bool { return w.Look != nil })]
-	q.lookout.appointed <- q.stir
+	q.searcher = q.waiters[slices.IndexFunc(q.waiters, func(w *waiting) bool { return w.Look != nil })]
+	q.searcher.appointed <- q.freed
 }
 
 // best is the oldest of those with the lowest rank.

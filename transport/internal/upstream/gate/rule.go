@@ -29,7 +29,7 @@ type Rule interface {
 	Return(now time.Time, t Ticket)
 	// Send numbers an attempt as it goes out.
 	Send(now time.Time, t Ticket) (number uint64)
-	Report(now time.Time, t Ticket, o Outcome) Verdict
+	Report(now time.Time, t Ticket, o Feedback) Effect
 	// End says that an attempt is over. It may come before Report, or without one.
 	End(now time.Time, t Ticket)
 
@@ -39,16 +39,16 @@ type Rule interface {
 
 // Request is what a rule may know of one that asks to go.
 type Request struct {
-	Arrived time.Time
-	Path    streak.Path
-	Retry   bool // an attempt of it has reached an upstream
-	Safe    bool // it can be repeated whatever becomes of this attempt
-	Last    bool // it has no attempt after this
-	Hurried bool // it can hardly wait
-	Choosy  bool // it has other upstreams to choose from
+	Arrived   time.Time
+	Path      streak.Path
+	Retry     bool // an attempt of it has reached an upstream
+	Safe      bool // it can be repeated whatever becomes of this attempt
+	Last      bool // it has no attempt after this
+	Hurried   bool // it can wait for less than a second
+	HasChoice bool // it has other upstreams to choose from
 }
 
-// Ticket is a gate's leave for one attempt.
+// Ticket lets one attempt through a gate.
 type Ticket struct {
 	Sent   time.Time
 	Number uint64
@@ -56,8 +56,8 @@ type Ticket struct {
 	Retry  bool
 	Probe  bool
 
-	taken bool   // from the rule; a calm gate gives tickets without asking it
-	era   uint32 // the gate's, when it was taken
+	taken      bool   // from the rule; a calm gate gives tickets without asking it
+	generation uint32 // the gate's, when it was taken
 }
 
 // Sign is what an attempt shows to a control.
@@ -70,8 +70,8 @@ const (
 	Bad
 )
 
-// Outcome is what became of an attempt.
-type Outcome struct {
+// Feedback is what a rule is told of an attempt.
+type Feedback struct {
 	Sign      Sign
 	Hint      time.Duration
 	Outage    bool // the hint came with a 503, so it says nothing of a quota
@@ -80,8 +80,8 @@ type Outcome struct {
 	Last      bool // the request has no attempt left
 }
 
-// Verdict is a rule's answer to a bad outcome.
-type Verdict struct {
-	Covered bool // the rule bounds the load of retries, so the budget need not
+// Effect is what bad feedback has changed in a rule.
+type Effect struct {
+	Covered bool // the rule now bounds the load of retries, so they cost no budget
 	Longer  bool // the waits have grown, so some may no longer fit
 }

@@ -31,7 +31,7 @@ func (w *Waiter) fits(now time.Time, turn time.Duration) bool {
 type waiting struct {
 	Waiter
 	answer    chan Answer
-	appointed chan chan struct{} // makes it the lookout
+	appointed chan chan struct{} // makes it the searcher
 }
 
 // await returns the gate's answer, or else why the request stopped waiting for one.
@@ -39,7 +39,7 @@ func (w *waiting) await(ctx context.Context) (_ Answer, answered bool) {
 	w.Queued()
 	deadline := time.NewTimer(time.Until(w.Deadline))
 	defer deadline.Stop()
-	var stir chan struct{}
+	var freed chan struct{}
 	var again <-chan time.Time
 	for {
 		select {
@@ -49,11 +49,11 @@ func (w *waiting) await(ctx context.Context) (_ Answer, answered bool) {
 			return Answer{}, false
 		case <-ctx.Done():
 			return Answer{}, false
-		case stir = <-w.appointed:
-		case <-stir:
+		case freed = <-w.appointed:
+		case <-freed:
 		case <-again:
 		}
-		leave, after := w.Look(stir)
+		leave, after := w.Look(freed)
 		if leave {
 			return Answer{Left: true}, false
 		}

@@ -19,9 +19,9 @@ const (
 type history struct {
 	epoch  time.Time
 	latest int64
-	// walled says that pacing began when everything was being rejected. After such a burst there may be only retries to go by.
-	walled bool
-	ring   [slices]counts
+	// wasBlocked says that pacing began when everything was being rejected. After such a burst there may be only retries to go by.
+	wasBlocked bool
+	ring       [slices]counts
 }
 
 type counts struct{ sent, rejected, first, firstRejected int32 }
@@ -70,7 +70,7 @@ func (h *history) last(now time.Time, span time.Duration) sample {
 		s.first += part * float64(c.first)
 		s.firstRejected += part * float64(c.firstRejected)
 	}
-	if h.walled && s.first < s.sent/4 {
+	if h.wasBlocked && s.first < s.sent/4 {
 		s.first, s.firstRejected = s.sent, s.rejected
 	}
 	return s

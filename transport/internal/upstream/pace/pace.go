@@ -184,7 +184,7 @@ func (p *Pace) End(_ time.Time, t gate.Ticket) {
 }
 
 // Report implements [gate.Rule].
-func (p *Pace) Report(now time.Time, t gate.Ticket, o gate.Outcome) (v gate.Verdict) {
+func (p *Pace) Report(now time.Time, t gate.Ticket, o gate.Feedback) (v gate.Effect) {
 	switch o.Sign {
 	case gate.Good:
 		p.accept(now, t)
@@ -208,14 +208,14 @@ func (p *Pace) accept(now time.Time, t gate.Ticket) {
 	}
 }
 
-func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verdict {
+func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect {
 	p.allowed--
 	excused := p.streak.Strikes(t.Path) >= ownFault
 	// Retries come in clumps, and a client that is always rejected makes most of them.
 	if p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now)); excused {
 		p.history.send(now, t.Retry, -1)
 		p.giveBackTurn()
-		return gate.Verdict{}
+		return gate.Effect{}
 	}
 	p.history.reject(now, t.Retry)
 	run := p.streak.Unlikely(confirming, chance)
@@ -229,13 +229,13 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verdict
 		p.pause.extend(now, now.Add(length), p.pause.probeAfter(now, length, run))
 		p.pause.tested = p.pause.tested || t.Probe
 		p.pause.own = later(p.pause.own, now.Add(length))
-		return gate.Verdict{Covered: true, Longer: true}
+		return gate.Effect{Covered: true, Longer: true}
 	}
-	wall := run && float64(p.streak.Length()) >= p.history.last(now, time.Second).rejected/2
-	if p.pacer.reject(now, t.Sent, wall, &p.history); p.pacer.rate > 0 {
+	blocked := run && float64(p.streak.Length()) >= p.history.last(now, time.Second).rejected/2
+	if p.pacer.reject(now, t.Sent, blocked, &p.history); p.pacer.rate > 0 {
 		p.climb.rate = 0
 	}
-	return gate.Verdict{Covered: p.Rate() > 0 || p.pacer.background < threshold}
+	return gate.Effect{Covered: p.Rate() > 0 || p.pacer.background < threshold}
 }
 
 // pauseFor is how long everyone must wait because of a rejection, or 0.

@@ -43,18 +43,18 @@ type pacer struct {
 
 type trial struct{ rate, share float64 }
 
-// reject notes a rejection. In a wall of them nothing is getting through, so the accepted rate is still falling.
-func (p *pacer) reject(now, sent time.Time, wall bool, h *history) {
+// reject notes a rejection. In a blocked of them nothing is getting through, so the accepted rate is still falling.
+func (p *pacer) reject(now, sent time.Time, blocked bool, h *history) {
 	p.rejectedAt = now
 	switch s := h.recent(now); {
 	case p.rate == 0:
-		p.consider(now, wall, h)
-	case wall && !p.judging():
+		p.consider(now, blocked, h)
+	case blocked && !p.judging():
 		p.began = 0
 		p.meetLimit(now, h.accepted(now), s.share())
-	case wall || p.judging() && !sent.After(p.cutAt): // the cut was made before all the answers were in
+	case blocked || p.judging() && !sent.After(p.cutAt): // the cut was made before all the answers were in
 		p.rate, p.before.share = min(p.rate, max(h.accepted(now)*headroom, slowest)), max(p.before.share, s.share())
-		if wall {
+		if blocked {
 			p.cutAt = now
 		}
 	}
@@ -62,10 +62,10 @@ func (p *pacer) reject(now, sent time.Time, wall bool, h *history) {
 
 // consider starts pacing if enough is rejected. When traffic has only just begun, it waits a moment to see
 // whether that is one burst, which shows a quota, or a stream, of which it has seen only a part of a second.
-func (p *pacer) consider(now time.Time, wall bool, h *history) {
+func (p *pacer) consider(now time.Time, blocked bool, h *history) {
 	s, busy := h.recent(now), h.busy(now)
-	due := s.firstRejected >= fewest && (wall || s.share() >= p.background+threshold && s.exceeds(p.background, 3))
-	if p.undecided = due && !wall && busy < 0.35; !due || p.undecided {
+	due := s.firstRejected >= fewest && (blocked || s.share() >= p.background+threshold && s.exceeds(p.background, 3))
+	if p.undecided = due && !blocked && busy < 0.35; !due || p.undecided {
 		return
 	}
 	second := h.last(now, time.Second)
@@ -74,11 +74,11 @@ func (p *pacer) consider(now time.Time, wall bool, h *history) {
 	burst := busy < 0.35 || busy < 1 && h.last(now, 2*slice).offered() < second.sent/busy/3
 	if !burst && busy < 1 {
 		offered /= busy
-		if p.untried = offered; !wall {
+		if p.untried = offered; !blocked {
 			accepted /= busy
 		}
 	}
-	h.walled, p.began = wall || burst, accepted
+	h.wasBlocked, p.began = blocked || burst, accepted
 	p.cut(now, accepted, trial{offered, s.share()})
 }
 
@@ -129,7 +129,7 @@ func (p *pacer) judge(now time.Time, waiting int, h *history) {
 		if s.offered() < p.rate*0.95 { // there was not enough traffic to show what the upstream can take
 			accepted = max(accepted, min(p.former, p.rate*(1-s.share())))
 		}
-		if (s.first < 2*enough && !h.walled || s.sameOnesFail()) && accepted < 0.75*p.began {
+		if (s.first < 2*enough && !h.wasBlocked || s.sameOnesFail()) && accepted < 0.75*p.began {
 			// A limit stays where it is. Small samples that lead ever further down are chance.
 			p.giveUp(now, p.began, s.share(), h)
 			return
@@ -166,7 +166,7 @@ func (p *pacer) conclude(now time.Time, s sample, waiting int, h *history) {
 		return
 	}
 	// The cut may have come while the trouble was still growing, or have taken a bucket's depth for its rate.
-	if !p.repeated && (s.exceeds(p.before.share, 1.5) || h.walled && s.exceeds(threshold, 2)) {
+	if !p.repeated && (s.exceeds(p.before.share, 1.5) || h.wasBlocked && s.exceeds(threshold, 2)) {
 		p.untried, p.repeated = 0, true
 		p.cut(now, s.accepted(), trial{p.before.rate, s.share()})
 		p.earlier = s
@@ -191,14 +191,14 @@ func (p *pacer) conclude(now time.Time, s sample, waiting int, h *history) {
 
 // giveUp goes back to a rate, and expects a share of rejections at any.
 func (p *pacer) giveUp(now time.Time, rate, share float64, h *history) {
-	h.walled, p.background, p.reviewed, p.began = false, share, now, 0
+	h.wasBlocked, p.background, p.reviewed, p.began = false, share, now, 0
 	p.resume(now, rate*(1+share), min(3*share, 1))
 }
 
 func (p *pacer) grow(now time.Time, waiting int, h *history) {
 	switch p.grownAt, p.former = now, p.rate; {
 	case waiting == 0 && p.rate > 2*h.last(now, 3*time.Second).offered():
-		p.rate, h.walled = 0, false
+		p.rate, h.wasBlocked = 0, false
 	case p.rate < p.untried*0.75:
 		p.rate, p.step = p.untried, 0.25
 	default:

@@ -125,7 +125,7 @@ func (q *Quota) Send(now time.Time, _ gate.Ticket) uint64 {
 }
 
 // Report implements [gate.Rule]. An attempt that reached nobody gives up its place in the window.
-func (q *Quota) Report(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verdict {
+func (q *Quota) Report(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect {
 	length, _ := q.window()
 	if leaves := t.Sent.Add(length); o.Unreached && q.Rate > 0 && now.Before(leaves) {
 		q.sent--
@@ -133,7 +133,7 @@ func (q *Quota) Report(now time.Time, t gate.Ticket, o gate.Outcome) gate.Verdic
 			q.log[i].sent--
 		}
 	}
-	return gate.Verdict{}
+	return gate.Effect{}
 }
 
 // End implements [gate.Rule].

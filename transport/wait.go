@@ -14,8 +14,8 @@ const (
 	lookAgain = 500 * time.Millisecond
 )
 
-// scout finds a request that would wait for a permit a place where it need not.
-type scout struct {
+// permitWait finds a request that would wait for a permit a place where it need not.
+type permitWait struct {
 	req     *http.Request
 	route   *Route
 	account *upstream.Account
@@ -28,7 +28,7 @@ type scout struct {
 }
 
 // acquire waits for a permit, and calls queued once it is clear that there will be a wait.
-func (s *scout) acquire(queued func()) (upstream.Permit, upstream.Refusal) {
+func (s *permitWait) acquire(queued func()) (upstream.Permit, upstream.Denial) {
 	j, terms := s.judge, s.judge.tracker.Terms()
 	want := s.route.want(s.req)
 	attempts, _ := j.limits()
@@ -44,11 +44,11 @@ func (s *scout) acquire(queued func()) (upstream.Permit, upstream.Refusal) {
 
 // looksAround is false for requests that have no upstream. They leave in the breaker's ramp, so that
 // they do not all fall on the first to come.
-func (s *scout) looksAround() bool {
+func (s *permitWait) looksAround() bool {
 	return s.mayMove && s.route.Alternatives != nil && !s.route.Proxied.Vacant
 }
 
-func (s *scout) gone() bool {
+func (s *permitWait) gone() bool {
 	s.found = s.mayMove && s.route.withdrawn(s.req)
 	return s.found
 }
@@ -57,7 +57,7 @@ func (s *scout) gone() bool {
 // there, if to hand it back would count against the upstream's health.
 var throttled = &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{}, Body: http.NoBody}
 
-func (s *scout) look(down bool, watcher chan<- struct{}) (leave bool, again time.Duration) {
+func (s *permitWait) look(down bool, watcher chan<- struct{}) (leave bool, again time.Duration) {
 	if again = lookAgain; s.looksAround() {
 		answer := throttled
 		if down {
@@ -79,7 +79,7 @@ func (s *scout) look(down bool, watcher chan<- struct{}) (leave bool, again time
 }
 
 // wait is 0 for an upstream that would take the request now, and otherwise how soon it might.
-func (s *scout) wait(address string, down bool, watcher chan<- struct{}) time.Duration {
+func (s *permitWait) wait(address string, down bool, watcher chan<- struct{}) time.Duration {
 	v := s.visits.to(address)
 	if hint := time.Until(v.notBefore); hint > 0 {
 		return hint
