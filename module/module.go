@@ -70,7 +70,8 @@ func (t *Transport) MarshalJSON() ([]byte, error) {
 	c := t.Config
 	if t.innerName != "" && !reflect.DeepEqual(t.inner, new(reverseproxy.HTTPTransport)) {
 		var warnings []caddyconfig.Warning
-		if c.TransportRaw = caddyconfig.JSONModuleObject(t.inner, "protocol", t.innerName, &warnings); len(warnings) > 0 {
+		c.TransportRaw = caddyconfig.JSONModuleObject(t.inner, "protocol", t.innerName, &warnings)
+		if len(warnings) > 0 {
 			return nil, errors.New(warnings[0].Message)
 		}
 	}

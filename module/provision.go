@@ -85,7 +85,8 @@ func (t *Transport) hooks() transport.Hooks {
 	raced := v.AttemptTimeout > 0 || v.TotalTimeout > 0 || v.Hedge.Delay > 0 || v.Hedge.Percentile > 0
 	return transport.Hooks{
 		Attempt: func(ctx context.Context, number int) context.Context {
-			if ctx = o.Attempt(ctx, number); raced || number > 1 {
+			ctx = o.Attempt(ctx, number)
+			if raced || number > 1 {
 				return withOwnVars(ctx)
 			}
 			return ctx

@@ -70,10 +70,12 @@ func (q *Sequence) Decide(f *Failure) Decision {
 	if unread {
 		return Decision{NeedsBody: true}
 	}
-	if d.Echo = q.set.isEcho(f); q.outwaits(f, d) {
+	d.Echo = q.set.isEcho(f)
+	if q.outwaits(f, d) {
 		by, d.Reason, d.Policy = q.chosen, "", q.chosen.name
 	}
-	if d.Hint, d.Refused, d.Vouched = says.hint, says.refused, says.vouched; by == nil {
+	d.Hint, d.Refused, d.Vouched = says.hint, says.refused, says.vouched
+	if by == nil {
 		return d
 	}
 

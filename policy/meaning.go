@@ -47,11 +47,13 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	if f.Response == nil {
 		return meaning{}, false
 	}
-	if says.hint, unread = by.ownHint(f); unread {
+	says.hint, unread = by.ownHint(f)
+	if unread {
 		return says, true
 	}
 	if h := (hints{f.Response.Header, f.Now}); says.hint == 0 && s.refilling {
-		if says.hint, _ = h.first(); f.status == http.StatusTooManyRequests {
+		says.hint, _ = h.first()
+		if f.status == http.StatusTooManyRequests {
 			says.ceiling = h.bucketsFull()
 		}
 	} else if says.hint == 0 {

@@ -21,7 +21,8 @@ func (s *Set) AwaitContent(f *Failure, body io.Reader, limit int64) (found bool)
 			continue
 		}
 		var prelude bool
-		if prelude, f.preludeErr = s.isPrelude(fs, event); !prelude {
+		prelude, f.preludeErr = s.isPrelude(fs, event)
+		if !prelude {
 			f.excerpt, f.BeforeContent = event, true
 			return true
 		}

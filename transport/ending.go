@@ -10,8 +10,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
 
-// ending is how the loop returns: with an outcome, or to hand the request back.
-type ending struct {
+// loopEnd is how the loop returns: with an outcome, or to hand the request back.
+type loopEnd struct {
 	attempt  *attempt.Attempt // it has no kind if the outcome is our own
 	decision policy.Decision
 
@@ -19,12 +19,13 @@ type ending struct {
 	choices  [][]string
 }
 
-func canceled(err error) *ending {
-	return &ending{attempt: &attempt.Attempt{Err: err}, decision: policy.Decision{Reason: policy.Canceled}}
+func canceled(err error) *loopEnd {
+	return &loopEnd{attempt: &attempt.Attempt{Err: err}, decision: policy.Decision{Reason: policy.Canceled}}
 }
 
-// refused answers a request that gets no permit. A 429 claims that nothing happened, so it needs harmless.
-func refused(r upstream.Denial, harmless bool) *ending {
+// refused answers a request that gets no permit. A 429 claims that nothing has happened, so it is
+// given only if the request is harmless to send again.
+func refused(r upstream.Denial, harmless bool) *loopEnd {
 	status, message := http.StatusServiceUnavailable, "The proxy is stopping. Try again."
 	switch r.Reason {
 	case policy.CoolingDown:
@@ -41,12 +42,12 @@ func refused(r upstream.Denial, harmless bool) *ending {
 	return new(ownAnswer(r.Reason, status, message, max(r.RetryAfter, time.Second)))
 }
 
-func outcomeUnknown() ending {
+func outcomeUnknown() loopEnd {
 	return ownAnswer(policy.OutcomeUnknown, http.StatusBadGateway,
 		"An attempt failed in a way that left its outcome open, and the upstream refused the next, perhaps because the first went through. Check before you repeat it.", 0)
 }
 
-func ownAnswer(reason policy.Reason, status int, message string, retryAfter time.Duration) ending {
+func ownAnswer(reason policy.Reason, status int, message string, retryAfter time.Duration) loopEnd {
 	answer := outcome.Refusal{Status: status, Type: string(reason), Message: message, RetryAfter: retryAfter}
-	return ending{attempt: &attempt.Attempt{Response: answer.Response()}, decision: policy.Decision{Reason: reason, Hint: retryAfter}}
+	return loopEnd{attempt: &attempt.Attempt{Response: answer.Response()}, decision: policy.Decision{Reason: reason, Hint: retryAfter}}
 }

@@ -29,7 +29,7 @@ type exchange struct {
 }
 
 // run is the loop. A new request and a handed-back one start with no attempt; a resume starts with the one that broke.
-func (x *exchange) run(a *attempt.Attempt) (end ending) {
+func (x *exchange) run(a *attempt.Attempt) (end loopEnd) {
 	defer func() { x.releaseAfterPanic(end, a) }()
 	for ; ; a = nil {
 		if a == nil {
@@ -48,15 +48,15 @@ func (x *exchange) run(a *attempt.Attempt) (end ending) {
 			return *stopped
 		}
 		if ranked[0].upstream != x.route.Upstream {
-			return ending{handBack: true, choices: tiers(ranked)}
+			return loopEnd{handBack: true, choices: tiers(ranked)}
 		}
 		if x.route.withdrawn(x.req) {
-			return ending{handBack: true}
+			return loopEnd{handBack: true}
 		}
 	}
 }
 
-func (x *exchange) releaseAfterPanic(end ending, a *attempt.Attempt) {
+func (x *exchange) releaseAfterPanic(end loopEnd, a *attempt.Attempt) {
 	if end.attempt == nil && !end.handBack {
 		if a != nil {
 			a.Drop()
@@ -69,7 +69,7 @@ func (x *exchange) releaseAfterPanic(end ending, a *attempt.Attempt) {
 }
 
 // acquire waits until the upstream may be sent an attempt.
-func (x *exchange) acquire() (upstream.Permit, *ending) {
+func (x *exchange) acquire() (upstream.Permit, *loopEnd) {
 	if v := x.visits.to(x.route.Upstream); time.Until(v.notBefore) > 0 { // the proxy did not go where it was asked to
 		if v.tooLong {
 			return upstream.Permit{}, x.judge.refuse(x.req, upstream.Denial{Reason: policy.CoolingDown, RetryAfter: time.Until(v.notBefore)})
@@ -85,18 +85,18 @@ func (x *exchange) acquire() (upstream.Permit, *ending) {
 }
 
 // await ends early if the request could go at once somewhere else.
-func (x *exchange) await() (upstream.Permit, *ending) {
+func (x *exchange) await() (upstream.Permit, *loopEnd) {
 	began := time.Now()
-	s := permitWait{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
-	permit, denial := s.acquire(x.readAhead)
+	wait := permitWait{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
+	permit, denial := wait.acquire(x.readAhead)
 	x.outcome.Waited += time.Since(began)
 	switch stopped := x.interruption(); {
 	case stopped != nil:
 		permit.Release()
 		return upstream.Permit{}, stopped
-	case denial.Left && s.found:
+	case denial.Left && wait.found:
 		x.moves++
-		return permit, &ending{handBack: true, choices: s.choices}
+		return permit, &loopEnd{handBack: true, choices: wait.choices}
 	case denial.Reason != "":
 		return permit, x.judge.refuse(x.req, denial)
 	}
@@ -129,7 +129,8 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 	if !onlyTimeIsLeft(d) || a.Overdue {
 		return nil, d
 	}
-	if d.Reason = x.route.forbidsRetry(x.judge.tracker.Terms()); d.Reason != "" {
+	d.Reason = x.route.forbidsRetry(x.judge.tracker.Terms())
+	if d.Reason != "" {
 		return nil, d
 	}
 	now, latest := time.Now(), x.judge.latestStart(x.req)
@@ -177,7 +178,7 @@ func (x *exchange) readAhead() {
 	}
 }
 
-func (x *exchange) sleep(until time.Time) *ending {
+func (x *exchange) sleep(until time.Time) *loopEnd {
 	if began := time.Now(); until.After(began) {
 		select {
 		case <-time.After(until.Sub(began)):
@@ -190,7 +191,7 @@ func (x *exchange) sleep(until time.Time) *ending {
 }
 
 // interruption is how a wait ends if the client has left, its body has broken, or the process is stopping.
-func (x *exchange) interruption() *ending {
+func (x *exchange) interruption() *loopEnd {
 	if err := cmp.Or(x.req.Context().Err(), x.sender.Upload.Err()); err != nil {
 		return canceled(err)
 	}
@@ -201,7 +202,7 @@ func (x *exchange) interruption() *ending {
 }
 
 // finish hands on the outcome, or the request itself if its next attempt is due elsewhere.
-func (x *exchange) finish(end ending) Result {
+func (x *exchange) finish(end loopEnd) Result {
 	if end.handBack {
 		return Result{Handoff: newHandoff(x, end.choices)}
 	}
@@ -242,7 +243,8 @@ func (x *exchange) handOn(a *attempt.Attempt) *http.Response {
 	x.sender.Upload.Seal()
 	resumable := x.outcome.Reason == policy.Success && !x.config.DisableResume && x.sender.Upload.Absent() && a.Response.Body != http.NoBody
 	res := a.HandOn()
-	if res.Request = x.req; resumable {
+	res.Request = x.req
+	if resumable {
 		resume.Wrap(x.req, res, x)
 	}
 	return res

@@ -33,7 +33,7 @@ type hedging struct {
 	address string
 	quota   upstream.Hedge
 	delay   time.Duration
-	loser   policy.Decision // on the one that failed first
+	loser   policy.Decision // on whichever of the two attempts failed first
 }
 
 func (h *hedging) begin(req *http.Request, w upstream.Want) attempt.Hedger {
@@ -54,7 +54,8 @@ func (h *hedging) Acquire() (p upstream.Permit, ok, askAgain bool) {
 	if h.judge.progress.Attempts >= attempts || !latest.IsZero() && time.Now().After(latest) || h.forbidden() {
 		return p, false, false
 	}
-	if p, ok, askAgain = h.quota.Acquire(); ok {
+	p, ok, askAgain = h.quota.Acquire()
+	if ok {
 		h.judge.progress.Attempts++
 		h.outcome.Hedges++
 	}
@@ -82,7 +83,7 @@ func (h *hedging) Wins(a *attempt.Attempt) bool {
 	return false
 }
 
-// heed adds to the decision on the attempt that counted what the other was told.
+// heed applies a deny or a hint that the losing attempt got to the decision on the one that counted.
 func (h *hedging) heed(d policy.Decision) policy.Decision {
 	if h == nil || !onlyTimeIsLeft(d) {
 		return d

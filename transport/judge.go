@@ -30,7 +30,8 @@ type judge struct {
 }
 
 func (j *judge) start(now time.Time) {
-	if j.progress.Start = now; j.config.TotalTimeout > 0 {
+	j.progress.Start = now
+	if j.config.TotalTimeout > 0 {
 		j.deadline = now.Add(j.config.TotalTimeout)
 	}
 }
@@ -38,7 +39,8 @@ func (j *judge) start(now time.Time) {
 // restart sets the clocks going again at a break in a download, whose rest is never held.
 func (j *judge) restart(countAgain bool) {
 	j.start(time.Now())
-	if j.hold = 0; countAgain {
+	j.hold = 0
+	if countAgain {
 		j.progress.Attempts = 1
 	}
 }
@@ -91,6 +93,7 @@ func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p
 	}
 }
 
+// put asks the policies about f, and reads the start of the body if a rule needs that.
 func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *moduleonly.Progress) policy.Decision {
 	req, sequence := f.Request, j.config.Policies.Restore(*p)
 	for {
@@ -118,7 +121,7 @@ func (j *judge) idempotent(req *http.Request) bool {
 	return j.config.Policies.Idempotent(req)
 }
 
-func (j *judge) refuse(req *http.Request, r upstream.Denial) *ending {
+func (j *judge) refuse(req *http.Request, r upstream.Denial) *loopEnd {
 	return refused(r, j.tracker.Report(0).Level <= outcome.Refused || j.idempotent(req))
 }
 
@@ -137,16 +140,16 @@ func (j *judge) hasElsewhere() bool {
 }
 
 // commit ends a request with a. If that reached nobody and the breaker will not hold the request, a refusal says more than the error.
-func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision) ending {
+func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision) loopEnd {
 	if d.Reason == policy.BreakerOpen && a.Delivery == wire.Unreached {
 		a.Drop()
 		return *j.refuse(req, upstream.Denial{Reason: d.Reason})
 	}
-	return ending{attempt: a, decision: d}
+	return loopEnd{attempt: a, decision: d}
 }
 
 // leave tells the handlers around the transport how the request has ended, and returns that.
-func (j *judge) leave(end ending) outcome.Ending {
+func (j *judge) leave(end loopEnd) outcome.Ending {
 	a := end.attempt
 	e := outcome.Ending{Kind: a.Kind, HeldBack: a.Kind == "" && a.Response != nil, Reason: end.decision.Reason, Hint: end.decision.Hint}
 	if a.Kind == policy.KindStatus {
@@ -177,7 +180,7 @@ func (j *judge) latestStart(req *http.Request) time.Time {
 	return j.hardDeadline(req)
 }
 
-// onlyTimeIsLeft reports a retry, or a stop that another upstream's timing might not cause.
+// onlyTimeIsLeft reports a decision to retry, or a stop that is due only to timing, which may be better at another upstream.
 func onlyTimeIsLeft(d policy.Decision) bool {
 	return d.Reason == "" || d.Reason == policy.RetryAfterTooLong || d.Reason == policy.TimeExhausted
 }

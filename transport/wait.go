@@ -14,7 +14,7 @@ const (
 	lookAgain = 500 * time.Millisecond
 )
 
-// permitWait finds a request that would wait for a permit a place where it need not.
+// permitWait is a request's wait for a permit. It ends early if another upstream or target could take the request at once.
 type permitWait struct {
 	req     *http.Request
 	route   *Route
@@ -28,66 +28,67 @@ type permitWait struct {
 }
 
 // acquire waits for a permit, and calls queued once it is clear that there will be a wait.
-func (s *permitWait) acquire(queued func()) (upstream.Permit, upstream.Denial) {
-	j, terms := s.judge, s.judge.tracker.Terms()
-	want := s.route.want(s.req)
+func (w *permitWait) acquire(queued func()) (upstream.Permit, upstream.Denial) {
+	j, terms := w.judge, w.judge.tracker.Terms()
+	want := w.route.want(w.req)
 	attempts, _ := j.limits()
-	want.Safe, want.Last = j.idempotent(s.req), j.progress.Attempts+1 >= attempts || terms.OneAttempt
-	wait := upstream.Wait{Latest: j.latestStart(s.req), Queued: queued, Gone: s.gone}
-	if terms.Elsewhere != nil || s.looksAround() {
-		wait.Look = s.look
+	want.Safe, want.Last = j.idempotent(w.req), j.progress.Attempts+1 >= attempts || terms.OneAttempt
+	wait := upstream.Wait{Latest: j.latestStart(w.req), Queued: queued, Gone: w.gone}
+	if terms.Elsewhere != nil || w.looksAround() {
+		wait.Look = w.look
 	}
-	ctx, done := s.route.whileWaiting(s.req.Context())
+	ctx, done := w.route.whileWaiting(w.req.Context())
 	defer done()
-	return s.account.Acquire(ctx, want, wait)
+	return w.account.Acquire(ctx, want, wait)
 }
 
 // looksAround is false for requests that have no upstream. They leave in the breaker's ramp, so that
 // they do not all fall on the first to come.
-func (s *permitWait) looksAround() bool {
-	return s.mayMove && s.route.Alternatives != nil && !s.route.Proxied.Vacant
+func (w *permitWait) looksAround() bool {
+	return w.mayMove && w.route.Alternatives != nil && !w.route.Proxied.Vacant
 }
 
-func (s *permitWait) gone() bool {
-	s.found = s.mayMove && s.route.withdrawn(s.req)
-	return s.found
+func (w *permitWait) gone() bool {
+	w.found = w.mayMove && w.route.withdrawn(w.req)
+	return w.found
 }
 
 // throttled stands for the answer of an upstream that is busy but not down. A proxy may keep a request
 // there, if to hand it back would count against the upstream's health.
 var throttled = &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{}, Body: http.NoBody}
 
-func (s *permitWait) look(down bool, watcher chan<- struct{}) (leave bool, again time.Duration) {
-	if again = lookAgain; s.looksAround() {
+func (w *permitWait) look(down bool, watcher chan<- struct{}) (leave bool, again time.Duration) {
+	again = lookAgain
+	if w.looksAround() {
 		answer := throttled
 		if down {
 			answer = nil
 		}
 		var free []string
-		for _, address := range s.route.reachable(s.req, answer)[1:] {
-			if wait := s.wait(address, down, watcher); wait == 0 {
+		for _, address := range w.route.reachable(w.req, answer)[1:] {
+			if wait := w.wait(address, down, watcher); wait == 0 {
 				free = append(free, address)
 			} else {
 				again = min(again, wait)
 			}
 		}
 		if free != nil {
-			s.found, s.choices = true, [][]string{free}
+			w.found, w.choices = true, [][]string{free}
 		}
 	}
-	return s.found || s.looksAround() && s.gone() || s.judge.hasElsewhere(), again
+	return w.found || w.looksAround() && w.gone() || w.judge.hasElsewhere(), again
 }
 
 // wait is 0 for an upstream that would take the request now, and otherwise how soon it might.
-func (s *permitWait) wait(address string, down bool, watcher chan<- struct{}) time.Duration {
-	v := s.visits.to(address)
+func (w *permitWait) wait(address string, down bool, watcher chan<- struct{}) time.Duration {
+	v := w.visits.to(address)
 	if hint := time.Until(v.notBefore); hint > 0 {
 		return hint
 	}
 	if v.down && !down { // a queue is better than an upstream that has refused this request's connection
 		return lookAgain
 	}
-	switch free, turn := s.account.Free(s.route.placeAt(address), watcher); {
+	switch free, turn := w.account.Free(w.route.placeAt(address), watcher); {
 	case free:
 		return 0
 	case turn > 0:

@@ -69,7 +69,8 @@ func (b *bench) cost(ctx context.Context) (string, error) {
 		}
 		b.upstream.behave(w.behaviour)
 		each, ratios, err := b.compare(ctx, p, w.load, addresses)
-		if p.stop(); err != nil {
+		p.stop()
+		if err != nil {
 			return "", err
 		}
 		t.row("%s|%.0f µs|%.0f µs|**%.3f**|%.3f to %.3f|%.3f", w.name, quantile(each[0], 0.5), quantile(each[1], 0.5),

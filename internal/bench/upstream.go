@@ -134,7 +134,8 @@ func limitedTo(perSecond int) http.HandlerFunc {
 		if now := time.Now(); now.After(resets) {
 			used, resets = 0, now.Add(time.Second)
 		}
-		if used++; used <= perSecond {
+		used++
+		if used <= perSecond {
 			healthy(w, r)
 			return
 		}

@@ -73,7 +73,8 @@ func (k *Keys) Claim(ctx context.Context, r Request) (f Finding, err error) {
 	defer cancel()
 	k.store.Await(ctx, r.ID, func() bool {
 		var free bool
-		if f, free, err = k.look(r); free {
+		f, free, err = k.look(r)
+		if free {
 			f, err = k.take(r)
 		}
 		return err != nil || f.State != Running

@@ -206,11 +206,13 @@ func setArguments(field any, args []string) error {
 	case *Duration:
 		return one(field, args)
 	case *Switch:
-		if *field = "on"; len(args) > 0 {
+		*field = "on"
+		if len(args) > 0 {
 			return one(field, args)
 		}
 	case *List:
-		if *field = args; len(args) == 0 {
+		*field = args
+		if len(args) == 0 {
 			return errors.New("want one or more values")
 		}
 	case *Hedge:

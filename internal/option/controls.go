@@ -151,10 +151,12 @@ func (ls Limits) compile(check *Checker) (all []LimitValues) {
 		name := ls[:i+1].Newest()
 		v := LimitValues{Key: check.key(name+": key", l.Key), MaxWait: check.Duration(name+": max_wait", l.MaxWait, OrZero)}
 		var ok bool
-		if v.Rate, v.Period, ok = parseRate(l.Rate); !ok && l.Rate != "" {
+		v.Rate, v.Period, ok = parseRate(l.Rate)
+		if !ok && l.Rate != "" {
 			check.Refuse(name+": rate", l.Rate, "a whole number from 1 to 1e9 and a period of up to a year, such as 20/s, 500/m, 10000/h or 5/10s")
 		}
-		if v.Concurrency, ok = parseCount(string(l.Concurrency)); !ok && l.Concurrency != "" {
+		v.Concurrency, ok = parseCount(string(l.Concurrency))
+		if !ok && l.Concurrency != "" {
 			check.Refuse(name+": concurrency", string(l.Concurrency), "a whole number from 1 to 1e9")
 		}
 		if l.Rate == "" && l.Concurrency == "" {
@@ -177,7 +179,8 @@ var periodWords = map[string]string{"sec": "s", "second": "s", "min": "m", "minu
 
 func parseRate(text string) (n int, period time.Duration, ok bool) {
 	count, per, _ := strings.Cut(strings.ToLower(text), "/")
-	if per = cmp.Or(periodWords[per], per); per != "" && 'a' <= per[0] {
+	per = cmp.Or(periodWords[per], per)
+	if per != "" && 'a' <= per[0] {
 		per = "1" + per
 	}
 	n, ok = parseCount(count)

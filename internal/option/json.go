@@ -76,7 +76,8 @@ func decodeMembers(object gjson.Result, options []Option, other func(name string
 		if seen[key.Str] {
 			return fmt.Errorf("%s: given twice", key.Str)
 		}
-		if seen[key.Str] = true; value.Type == gjson.Null {
+		seen[key.Str] = true
+		if value.Type == gjson.Null {
 			continue
 		}
 		if err := decode(value, field); err != nil {
@@ -136,7 +137,8 @@ func decodeSwitch(value gjson.Result, into *Switch) error {
 	if !value.IsBool() {
 		return decodeScalar(value, into)
 	}
-	if *into = off; value.Bool() {
+	*into = off
+	if value.Bool() {
 		*into = on
 	}
 	return nil

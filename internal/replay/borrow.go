@@ -53,7 +53,7 @@ func (r *Recording) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-// loan is the start of a body, where a lender has it.
+// loan is the first part of a body, which a lender has stored in its place.
 type loan struct {
 	from     Lender
 	giveBack func()
@@ -66,7 +66,8 @@ func (l *loan) extend(p []byte) bool {
 	theirs := getBuffer(bufferSize(int64(len(p))))
 	defer theirs.free()
 	n, _ := l.from.ReadAt(theirs.bytes[:len(p)], l.size)
-	if l.growing = bytes.Equal(theirs.bytes[:n], p); l.growing {
+	l.growing = bytes.Equal(theirs.bytes[:n], p)
+	if l.growing {
 		l.size += int64(n)
 	}
 	return l.growing

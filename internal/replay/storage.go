@@ -49,7 +49,8 @@ func (s *storage) filled(n int) {
 // keep stores bytes that were not read straight into memory.
 func (s *storage) keep(p []byte, length int64) {
 	if s.borrowing() {
-		if s.full = s.size()+int64(len(p)) > s.store.MaxSize; s.full || s.loan.extend(p) {
+		s.full = s.size()+int64(len(p)) > s.store.MaxSize
+		if s.full || s.loan.extend(p) {
 			return
 		}
 		for len(p) > 0 {
@@ -103,7 +104,8 @@ func (s *storage) read(p []byte, offset int64, at *cursor) (n int, err error) {
 	if offset < s.loan.size {
 		return s.loan.from.ReadAt(p[:min(int64(len(p)), s.loan.size-offset)], offset)
 	}
-	if offset -= s.loan.size; offset >= s.inMemory {
+	offset -= s.loan.size
+	if offset >= s.inMemory {
 		return s.file.ReadAt(p[:min(int64(len(p)), s.inMemory+s.onDisk-offset)], offset-s.inMemory)
 	}
 	for n < len(p) && offset < s.inMemory {

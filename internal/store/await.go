@@ -55,7 +55,8 @@ func (t *topics) join(topic string, wake chan struct{}) {
 func (t *topics) leave(topic string, wake chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if delete(t.waiters[topic], wake); len(t.waiters[topic]) == 0 {
+	delete(t.waiters[topic], wake)
+	if len(t.waiters[topic]) == 0 {
 		delete(t.waiters, topic)
 	}
 }

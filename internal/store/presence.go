@@ -75,7 +75,8 @@ func (s *Store) removeDeadInstances() {
 	}
 	var removed []string
 	err := s.Write(func(tx *Tx) (err error) {
-		if removed = nil; !s.presence.steady(time.Now()) {
+		removed = nil
+		if !s.presence.steady(time.Now()) {
 			return nil
 		}
 		if removed, err = Column[string](tx, `DELETE`+dead+` RETURNING id`, s.Instance(), deadAfter.Milliseconds()); err != nil {

@@ -54,7 +54,8 @@ func Postgres(t *testing.T) store.Location {
 	t.Cleanup(func() {
 		shared.Lock()
 		defer shared.Unlock()
-		if shared.users--; shared.users == 0 {
+		shared.users--
+		if shared.users == 0 {
 			shared.server.Remove()
 		}
 	})

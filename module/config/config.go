@@ -7,7 +7,7 @@ import "github.com/caddy-retry/caddy-retry/internal/option"
 // Config is the JSON form of the transport. The zero value is a complete configuration.
 type Config = option.Config
 
-// The blocks of a Config.
+// Settings and the others here are the blocks of a Config.
 type (
 	Settings = option.Settings
 	Policy   = option.Policy
@@ -24,7 +24,7 @@ type (
 	Stream   = option.Stream
 )
 
-// The values in a Config, as they were written.
+// Number and the others here are the values in a Config, as they were written.
 type (
 	Number   = option.Number
 	Duration = option.Duration
@@ -33,7 +33,7 @@ type (
 	Labels   = option.Labels
 )
 
-// What Config.Compile returns: checked values, or a Fault for each mistake.
+// Values is what Config.Compile returns, with its parts. The error has a Fault for each mistake.
 type (
 	Values        = option.Values
 	BreakerValues = option.BreakerValues
@@ -49,13 +49,15 @@ const (
 	Error = option.Error
 )
 
-// Option is a name and a pointer to its field, and a Block is a group of options.
+// Option is a name and a pointer to its field.
 //
-// Deprecated: They are for this module's own parser.
-type (
-	Option = option.Option
-	Block  = option.Block
-)
+// Deprecated: It is for this module's own parser.
+type Option = option.Option
+
+// Block is a group of options.
+//
+// Deprecated: It is for this module's own parser.
+type Block = option.Block
 
 // Find returns the field of the option with this name. The error says what is accepted.
 //

@@ -48,7 +48,8 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 	if wait := waitFor(r.Header, a.values.Wait); wait > 0 {
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
-		if delivery = e.queues.Await(ctx, delivery); delivery.State.Ended() {
+		delivery = e.queues.Await(ctx, delivery)
+		if delivery.State.Ended() {
 			response, err := e.queues.Response(delivery)
 			if response != nil {
 				if repeat {
@@ -98,7 +99,8 @@ func waitFor(header http.Header, wait time.Duration) time.Duration {
 		preference, _, _ = strings.Cut(strings.ToLower(preference), ";")
 		name, value, _ := strings.Cut(preference, "=")
 		seconds, err := strconv.ParseUint(strings.Trim(value, `" `), 10, 32)
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case name == "respond-async":
 			async = true
 		case name == "wait" && !stated && !errors.Is(err, strconv.ErrSyntax):

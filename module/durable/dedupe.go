@@ -105,7 +105,8 @@ func (h *dedupeHandler) keyOf(r *http.Request) (key string, refused *outcome.Ref
 		return "", &outcome.Refusal{Status: http.StatusBadRequest, Type: kind, Message: "The header " + h.values.Header + " " + problem + "."}
 	}
 	for i, value := range r.Header[h.values.Header] {
-		if value = unquote(value); i > 0 && value != key {
+		value = unquote(value)
+		if i > 0 && value != key {
 			return refuse("idempotency_key_invalid", "is given twice, with different keys")
 		}
 		key = value
@@ -121,7 +122,8 @@ func (h *dedupeHandler) keyOf(r *http.Request) (key string, refused *outcome.Ref
 
 // unquote reads a key as the IETF's draft writes it, which is a structured string, or else as it is.
 func unquote(value string) string {
-	if value = strings.TrimSpace(value); len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
+	value = strings.TrimSpace(value)
+	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
 		return value
 	}
 	if item, err := httpsfv.UnmarshalItem([]string{value}); err == nil {

@@ -93,7 +93,8 @@ func (e *engine) hold() bool {
 func (e *engine) release() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.holds--; e.holds == 0 {
+	e.holds--
+	if e.holds == 0 {
 		go e.close() // a reload does not wait for it
 	}
 }
@@ -131,7 +132,8 @@ func (e *engine) leave(t *storeConfig) {
 func (e *engine) changeConfigs(change func([]*storeConfig) []*storeConfig) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.configs = change(e.configs); len(e.configs) == 0 {
+	e.configs = change(e.configs)
+	if len(e.configs) == 0 {
 		e.queues.Serve(nil)
 		return
 	}

@@ -54,7 +54,8 @@ func (t *tracer) open() {
 }
 
 func (t *tracer) close() {
-	if t.once.Do(func() {}); t.handler != nil {
+	t.once.Do(func() {})
+	if t.handler != nil {
 		_ = t.handler.Cleanup()
 	}
 }

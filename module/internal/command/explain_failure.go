@@ -98,7 +98,8 @@ func parseHeader(flag string, lines []string) (http.Header, error) {
 	header := http.Header{}
 	for _, line := range lines {
 		name, value, ok := strings.Cut(line, ":")
-		if name = strings.TrimSpace(name); !ok || !httpguts.ValidHeaderFieldName(name) {
+		name = strings.TrimSpace(name)
+		if !ok || !httpguts.ValidHeaderFieldName(name) {
 			return header, fmt.Errorf("%s: %q is not accepted; want 'Name: value'", flag, line)
 		}
 		header.Add(name, strings.TrimSpace(value))

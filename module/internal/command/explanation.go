@@ -65,7 +65,8 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 	}
 	sequence := set.Begin()
 	for total := time.Duration(0); len(e.Timeline) < maxRows; f.Attempt++ {
-		if f.Start = f.Now.Add(-total); of.TotalTimeout > 0 {
+		f.Start = f.Now.Add(-total)
+		if of.TotalTimeout > 0 {
 			f.Deadline = f.Start.Add(of.TotalTimeout)
 		}
 		var d policy.Decision

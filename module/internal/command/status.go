@@ -80,7 +80,8 @@ func showStatus(out io.Writer, admin *Admin, asJSON bool) error {
 		if err != nil && i == 0 {
 			return err
 		}
-		if all[path.Base(s.path)] = answer; err == nil && !asJSON {
+		all[path.Base(s.path)] = answer
+		if err == nil && !asJSON {
 			err = s.show(out, answer)
 		}
 		if err != nil {

@@ -92,7 +92,8 @@ func (b *balancer) among(members []member, wanted func(address string) bool, req
 func draw(members []member) (chosen *reverseproxy.Upstream) {
 	total := 0
 	for _, m := range members {
-		if total += m.weight; rand.IntN(total) < m.weight {
+		total += m.weight
+		if rand.IntN(total) < m.weight {
 			chosen = m.upstream
 		}
 	}

@@ -41,7 +41,8 @@ type probed struct {
 }
 
 func (p *probed) Read(into []byte) (int, error) {
-	if <-p.done; p.err != nil {
+	<-p.done
+	if p.err != nil {
 		return 0, p.err
 	}
 	return p.buffered.Read(into)

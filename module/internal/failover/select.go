@@ -24,7 +24,8 @@ func (p *Proxy) Select(pool reverseproxy.UpstreamPool, req *http.Request, w http
 		repl.Set(p.tripKey, t)
 	}
 	t.writer, t.pool = w, pool
-	if t.selections++; t.handoff != nil {
+	t.selections++
+	if t.handoff != nil {
 		return cmp.Or(t.selectForRetry(req), nobody)
 	}
 	chosen := p.balancer.policy.Select(pool, req, w)

@@ -42,8 +42,8 @@ func loadSource(ctx caddy.Context, h *reverseproxy.Handler) (*source, error) {
 	return s, nil
 }
 
-// doubt makes the next lookup a fresh one, because an address took no connection.
-func (s *source) doubt(req *http.Request, address string) {
+// resetCache makes the next lookup a fresh one, because an address took no connection.
+func (s *source) resetCache(req *http.Request, address string) {
 	caching, ok := s.UpstreamSource.(reverseproxy.CachingUpstreamSource)
 	if !ok {
 		return
@@ -67,7 +67,8 @@ func (s *source) lookup(req *http.Request, known, static reverseproxy.UpstreamPo
 	}
 	pool := make(reverseproxy.UpstreamPool, len(found))
 	for i, u := range found {
-		if pool[i] = byDial[u.Dial]; pool[i] == nil {
+		pool[i] = byDial[u.Dial]
+		if pool[i] == nil {
 			pool[i] = &reverseproxy.Upstream{Dial: u.Dial}
 		}
 	}

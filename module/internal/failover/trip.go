@@ -42,7 +42,7 @@ func (p *Proxy) findTrip(repl *caddy.Replacer) *Trip {
 	return found
 }
 
-// Trip returns that of a request which has come to the transport.
+// Trip returns the trip of a request that has come to the transport.
 func (p *Proxy) Trip(repl *caddy.Replacer) *Trip {
 	if t := p.findTrip(repl); t != nil {
 		return t
@@ -67,7 +67,8 @@ func (t *Trip) Address(req *http.Request, route *transport.Route) error {
 	case dial.Upstream != nobody:
 		t.address = dial.Address // under the PROXY protocol the URL holds the client's address too
 	default:
-		if t.address = Vacant; t.selections == 1 && t.awaitUpstream(req) {
+		t.address = Vacant
+		if t.selections == 1 && t.awaitUpstream(req) {
 			return ErrSelectAgain
 		}
 	}
@@ -93,7 +94,8 @@ func (t *Trip) Forward(retrier *transport.Transport, req *http.Request, route tr
 	} else {
 		result = retrier.Forward(t.watchBody(req), route)
 	}
-	if t.handoff = result.Handoff; t.handoff != nil {
+	t.handoff = result.Handoff
+	if t.handoff != nil {
 		return result
 	}
 	t.repl.Delete(t.proxy.tripKey)
@@ -111,7 +113,7 @@ func (p *Proxy) Retrying(r transport.Retry) {
 	t := p.Trip(replacerOf(r.Request))
 	t.refused = r.Failure.Kind == policy.KindRefused || r.Failure.Kind == policy.KindDNS
 	if t.refused && (t.address != Vacant || len(t.pool) == 0) {
-		p.source.doubt(r.Request, r.Failure.Upstream)
+		p.source.resetCache(r.Request, r.Failure.Upstream)
 	}
 }
 

@@ -18,7 +18,8 @@ func (t *Trip) watchBody(req *http.Request) *http.Request {
 	}
 	watched, probing := *req, mayBeEmpty(req)
 	if probing {
-		if watched.Body = probe(req.Body); watched.Body == nil {
+		watched.Body = probe(req.Body)
+		if watched.Body == nil {
 			watched.ContentLength = 0
 			return &watched
 		}

@@ -44,7 +44,8 @@ func (b *body) give(req *http.Request, edits []jsonset.Edit, h *Handler, expand 
 	if reader == nil {
 		return nil, nil, errGone
 	}
-	if req.Body = reader; edits == nil {
+	req.Body = reader
+	if edits == nil {
 		return b.recording, nil, nil
 	}
 
@@ -92,7 +93,8 @@ func (b *body) handBack(r *http.Request, maySend bool) {
 	if b.recording == nil {
 		return
 	}
-	if r.Body = io.NopCloser(failing{}); maySend && b.recording.Rewind() {
+	r.Body = io.NopCloser(failing{})
+	if maySend && b.recording.Rewind() {
 		r.Body, b.handedBack = b.recording.NewReader(nil), true
 		b.recording.Seal()
 		context.AfterFunc(r.Context(), b.recording.Release)

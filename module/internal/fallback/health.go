@@ -76,7 +76,8 @@ func (a admission) succeed() (restored bool) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if restored = a.probe != 0 && !h.until.IsZero() && !time.Now().Before(h.until); restored {
+	restored = a.probe != 0 && !h.until.IsZero() && !time.Now().Before(h.until)
+	if restored {
 		h.until, h.lease = time.Time{}, time.Time{}
 		probes.fire()
 	}
@@ -86,7 +87,7 @@ func (a admission) succeed() (restored bool) {
 	return restored
 }
 
-// fail returns for how long this benches a target that was not benched already, or 0.
+// fail notes a failure. If that starts a bench, it returns how long the bench lasts.
 func (a admission) fail(why reason, hint, bench time.Duration) (benched time.Duration) {
 	h := a.health
 	h.mu.Lock()

@@ -8,7 +8,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
-// picker is one request's way through the targets: whom it has tried in this round, and how long it may still wait.
+// picker chooses the targets of one request. It knows which have been tried in this round, and how long the request may still wait.
 // A transport asks it questions from other goroutines.
 type picker struct {
 	h     *Handler
@@ -26,10 +26,10 @@ type targetVisit struct {
 	cause     reason
 }
 
-func (t *picker) begin(h *Handler) {
-	t.h, t.visits, t.patience = h, make([]targetVisit, len(h.targets)), h.values.MaxWait
+func (p *picker) begin(h *Handler) {
+	p.h, p.visits, p.patience = h, make([]targetVisit, len(h.targets)), h.values.MaxWait
 	if h.values.Rotate {
-		t.start = int((h.turn.Add(1) - 1) % uint64(len(h.targets)))
+		p.start = int((h.turn.Add(1) - 1) % uint64(len(h.targets)))
 	}
 }
 
@@ -41,26 +41,26 @@ type choice struct {
 }
 
 // next takes the first target that is free and has not been tried in this round.
-func (t *picker) next() (s choice, ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for n := range t.visits {
-		i := (t.start + n) % len(t.visits)
-		if v := &t.visits[i]; !v.tried && (v.notBefore.IsZero() || !time.Now().Before(v.notBefore)) {
-			if admission, ok := t.h.targets[i].health.admit(t.h.values.Bench); ok {
+func (p *picker) next() (c choice, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for n := range p.visits {
+		i := (p.start + n) % len(p.visits)
+		if v := &p.visits[i]; !v.tried && (v.notBefore.IsZero() || !time.Now().Before(v.notBefore)) {
+			if admission, ok := p.h.targets[i].health.admit(p.h.values.Bench); ok {
 				*v = targetVisit{tried: true}
-				return choice{t.h.targets[i], i, admission}, true
+				return choice{p.h.targets[i], i, admission}, true
 			}
 		}
 	}
 	return choice{}, false
 }
 
-func (t *picker) note(s choice, why reason, hint time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (p *picker) note(c choice, why reason, hint time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if hint > 0 {
-		t.visits[s.index].notBefore, t.visits[s.index].cause = time.Now().Add(min(hint, longestBench)), why
+		p.visits[c.index].notBefore, p.visits[c.index].cause = time.Now().Add(min(hint, longestBench)), why
 	}
 }
 
@@ -74,27 +74,28 @@ type overview struct {
 }
 
 // overview leaves out the target with this index.
-func (t *picker) overview(except int) overview {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p, now := overview{soonest: longestWait, recheck: longestWait}, time.Now()
-	for i, v := range t.visits {
+func (p *picker) overview(except int) overview {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all, now := overview{soonest: longestWait, recheck: longestWait}, time.Now()
+	for i, v := range p.visits {
 		if i == except {
 			continue
 		}
-		o := t.h.targets[i].health.availability()
+		o := p.h.targets[i].health.availability()
 		if v.notBefore.After(o.until) {
 			o.until, o.cause = v.notBefore, v.cause
 		}
 		wait := max(0, o.until.Sub(now))
 		sure := max(wait, o.lease.Sub(now))
-		p.free = p.free || !v.tried && sure == 0
-		p.failed = p.failed || v.tried && o.until.IsZero()
-		if p.recheck = min(p.recheck, sure); wait < p.soonest {
-			p.soonest, p.limited = wait, o.cause == refused
+		all.free = all.free || !v.tried && sure == 0
+		all.failed = all.failed || v.tried && o.until.IsZero()
+		all.recheck = min(all.recheck, sure)
+		if wait < all.soonest {
+			all.soonest, all.limited = wait, o.cause == refused
 		}
 	}
-	return p
+	return all
 }
 
 const (
@@ -103,45 +104,46 @@ const (
 )
 
 // mayWait reports whether every target has named a time or is benched, and the first comes free soon enough.
-func (t *picker) mayWait() bool {
-	p := t.overview(nobody)
-	return !p.failed && max(p.soonest, t.pause()) <= t.patience
+func (p *picker) mayWait() bool {
+	all := p.overview(nobody)
+	return !all.failed && max(all.soonest, p.pause()) <= p.patience
 }
 
 // pause is the least wait before the next round. It keeps a target that hints at a millisecond
 // each time from being asked thousands of times.
-func (t *picker) pause() time.Duration {
-	return min(10*time.Millisecond<<min(t.rounds, 7), time.Second)
+func (p *picker) pause() time.Duration {
+	return min(10*time.Millisecond<<min(p.rounds, 7), time.Second)
 }
 
 // await waits for a target to come free, and begins a new round with it.
-func (t *picker) await(ctx context.Context) (s choice, ok bool) {
-	t.h.counts.waiting.Add(1)
-	defer t.h.counts.waiting.Add(-1)
-	least := t.pause()
-	t.mu.Lock()
-	t.rounds++
-	for i := range t.visits {
-		t.visits[i].tried = false
+func (p *picker) await(ctx context.Context) (c choice, ok bool) {
+	p.h.counts.waiting.Add(1)
+	defer p.h.counts.waiting.Add(-1)
+	least := p.pause()
+	p.mu.Lock()
+	p.rounds++
+	for i := range p.visits {
+		p.visits[i].tried = false
 	}
-	t.mu.Unlock()
+	p.mu.Unlock()
 
-	for ok = t.sleep(ctx, least, nil); ok; {
+	goOn := p.sleep(ctx, least, nil)
+	for goOn {
 		probeEnded := probes.wait()
-		if s, ok = t.next(); ok {
-			return s, true
+		if c, ok = p.next(); ok {
+			return c, true
 		}
-		p := t.overview(nobody)
-		ok = t.patience > 0 && p.soonest <= t.patience && t.sleep(ctx, p.recheck, probeEnded)
+		all := p.overview(nobody)
+		goOn = p.patience > 0 && all.soonest <= p.patience && p.sleep(ctx, all.recheck, probeEnded)
 	}
 	return choice{}, false
 }
 
-func (t *picker) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (goOn bool) {
+func (p *picker) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (goOn bool) {
 	began := time.Now()
-	defer func() { t.patience -= time.Since(began) }()
+	defer func() { p.patience -= time.Since(began) }()
 	select {
-	case <-time.After(min(d, t.patience)):
+	case <-time.After(min(d, p.patience)):
 	case <-wake:
 	case <-ctx.Done():
 		return false

@@ -12,8 +12,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 )
 
-// request is one request, until a target's answer or a refusal has been handed on.
-type request struct {
+// clientRequest is the state of one request, until a target's answer or a refusal has been handed on.
+type clientRequest struct {
 	h    *Handler
 	w    http.ResponseWriter
 	r    *http.Request
@@ -26,7 +26,7 @@ type request struct {
 	moves     int
 }
 
-func (x *request) serve() error {
+func (x *clientRequest) serve() error {
 	s, ok := x.picker.next()
 	if !ok && !x.picker.mayWait() {
 		return x.refuse()
@@ -47,16 +47,16 @@ func (x *request) serve() error {
 }
 
 // maySendAgain reports whether the request can be sent anywhere else, after it has got this far at a target.
-func (x *request) maySendAgain(level outcome.Level) bool {
+func (x *clientRequest) maySendAgain(level outcome.Level) bool {
 	return x.mayRepeat || level < outcome.MayHaveRun
 }
 
 // mayMove reports whether the request can go to another target.
-func (x *request) mayMove(why reason, level outcome.Level) bool {
+func (x *clientRequest) mayMove(why reason, level outcome.Level) bool {
 	return why != "" && x.maySendAgain(level) && x.body.replayable()
 }
 
-func (x *request) refuse() error {
+func (x *clientRequest) refuse() error {
 	if err := x.r.Context().Err(); errors.Is(err, context.Canceled) {
 		return caddyhttp.Error(subroute.StatusClientLeft, err)
 	}
@@ -73,7 +73,7 @@ func (x *request) refuse() error {
 	return x.answer(own)
 }
 
-func (x *request) answer(own outcome.Refusal) error {
+func (x *clientRequest) answer(own outcome.Refusal) error {
 	x.body.protect(x.w, x.r)
 	defer x.body.drain(x.w)
 	return own.Write(x.w, x.r)

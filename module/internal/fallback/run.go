@@ -17,7 +17,7 @@ import (
 
 // targetRun is one request at one target.
 type targetRun struct {
-	x *request
+	x *clientRequest
 	choice
 
 	scope  scope

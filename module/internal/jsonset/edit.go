@@ -74,7 +74,8 @@ func Apply(document []byte, edits []Edit, expand func(string) string) ([]Splice,
 		if err != nil {
 			return nil, fmt.Errorf("%s cannot be set in the request body: %w", strings.Join(e.path, "."), err)
 		}
-		if splices[i] = s; i+1 < len(edits) {
+		splices[i] = s
+		if i+1 < len(edits) {
 			text = text[:s.at] + s.insert + text[s.at+s.remove:]
 		}
 	}

@@ -52,7 +52,8 @@ func children(node gjson.Result, step string) (found []gjson.Result, count int) 
 	isArray := node.IsArray()
 	for key, child := range node.ForEach {
 		if isArray && strconv.Itoa(count) == step || !isArray && key.Str == step {
-			if found = append(found, child); len(found) > 1 {
+			found = append(found, child)
+			if len(found) > 1 {
 				break
 			}
 		}
@@ -88,7 +89,8 @@ func (j joined) ReadAt(p []byte, offset int64) (n int, err error) {
 	for _, part := range j {
 		if want := min(int64(len(p)-n), part.Size()-offset); want > 0 {
 			more, err := part.ReadAt(p[n:n+int(want)], offset)
-			if n += more; int64(more) < want {
+			n += more
+			if int64(more) < want {
 				return n, err
 			}
 		}

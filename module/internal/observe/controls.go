@@ -76,14 +76,16 @@ func (s *UpstreamStatus) addPause(p transport.Pause) {
 	s.Cooldown = cmp.Or(s.Cooldown, &CooldownStatus{State: load.Pacing})
 	c := s.Cooldown
 	c.Keys, c.Rate, c.Waiters = c.Keys+1, c.Rate+p.Rate, c.Waiters+p.Waiters
-	if c.PausedSeconds = max(c.PausedSeconds, time.Until(p.Until).Seconds()); c.PausedSeconds > 0 {
+	c.PausedSeconds = max(c.PausedSeconds, time.Until(p.Until).Seconds())
+	if c.PausedSeconds > 0 {
 		c.State = load.Paused
 	}
 }
 
 func (s *UpstreamStatus) addBreaker(gate load.Status) {
 	s.Breaker = cmp.Or(s.Breaker, new(BreakerStatus))
-	if s.Breaker.Waiters += gate.Waiting; s.Breaker.State != load.Open {
+	s.Breaker.Waiters += gate.Waiting
+	if s.Breaker.State != load.Open {
 		s.Breaker.State = gate.State
 	}
 }

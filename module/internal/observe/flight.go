@@ -99,7 +99,8 @@ func (l *flights) remove(f *Flight) {
 	if f.removed {
 		return
 	}
-	if f.removed = true; f.older == nil {
+	f.removed = true
+	if f.older == nil {
 		l.oldest = f.newer
 	} else {
 		f.older.newer = f.newer
@@ -117,7 +118,8 @@ func (l *flights) addTo(s *UpstreamStatus) {
 	defer l.mu.Unlock()
 	for f := l.oldest; f != nil; f = f.newer {
 		age := time.Since(f.began).Seconds()
-		if s.InFlight, s.OldestSeconds = s.InFlight+1, max(s.OldestSeconds, age); !f.answered.Load() {
+		s.InFlight, s.OldestSeconds = s.InFlight+1, max(s.OldestSeconds, age)
+		if !f.answered.Load() {
 			s.UnansweredSeconds = max(s.UnansweredSeconds, age)
 		}
 	}

@@ -85,9 +85,11 @@ func (m *meter) settle() {
 
 // keepSettling puts healthy requests in about the right minute even if nobody looks.
 func (m *meter) keepSettling(ctx context.Context) {
-	for ticks := time.Tick(5 * time.Second); ; m.settle() {
+	ticks := time.Tick(5 * time.Second)
+	for {
 		select {
 		case <-ticks:
+			m.settle()
 		case <-ctx.Done():
 			return
 		}

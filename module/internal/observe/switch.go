@@ -73,7 +73,8 @@ func (b *Switches) Set(name string, off bool, lasts time.Duration, lapsed func(S
 		time.AfterFunc(lasts, func() {
 			var current bool
 			b.change(func(positions map[string]*SwitchPosition) {
-				if current = positions[name] == p; current {
+				current = positions[name] == p
+				if current {
 					delete(positions, name)
 				}
 			})
@@ -129,7 +130,8 @@ func moveSwitch(body io.Reader, names []string) (err error) {
 	}
 	var lasts time.Duration
 	if c.For != "" {
-		if lasts, err = caddy.ParseDuration(strings.ToLower(c.For)); err != nil || lasts <= 0 || !off {
+		lasts, err = caddy.ParseDuration(strings.ToLower(c.For))
+		if err != nil || lasts <= 0 || !off {
 			return fmt.Errorf("for: %q is not accepted; want a duration above zero, such as 30m, and only with off", c.For)
 		}
 	}

@@ -17,7 +17,7 @@ type Throttle struct {
 	Interval time.Duration
 	Burst    int
 
-	allowances table.Table[entryKind, *allowance]
+	limits table.Table[entryKind, *messageLimit]
 }
 
 type entryKind struct {
@@ -25,12 +25,12 @@ type entryKind struct {
 	message string
 }
 
-type allowance struct {
+type messageLimit struct {
 	*rate.Limiter
 	suppressed atomic.Int64
 }
 
-func (a *allowance) Idle() bool { return a.Tokens() >= float64(a.Burst()) }
+func (a *messageLimit) Idle() bool { return a.Tokens() >= float64(a.Burst()) }
 
 // Wrap returns a logger whose entries t limits.
 func (t *Throttle) Wrap(logger *zap.Logger) *zap.Logger {
@@ -47,8 +47,8 @@ func (c throttledCore) With(fields []zap.Field) zapcore.Core {
 }
 
 func (c throttledCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	a, ok := c.throttle.allowances.Ensure(entryKind{entry.Level, entry.Message}, func() *allowance {
-		return &allowance{Limiter: rate.NewLimiter(rate.Every(c.throttle.Interval), c.throttle.Burst)}
+	a, ok := c.throttle.limits.Ensure(entryKind{entry.Level, entry.Message}, func() *messageLimit {
+		return &messageLimit{Limiter: rate.NewLimiter(rate.Every(c.throttle.Interval), c.throttle.Burst)}
 	})
 	if !ok {
 		return checked

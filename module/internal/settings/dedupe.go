@@ -54,7 +54,8 @@ func (d *Dedupe) UnmarshalJSON(data []byte) error { return option.DecodeJSON(dat
 //		upstream_dedupes
 //	}]
 func (d *Dedupe) UnmarshalCaddyfile(tokens *caddyfile.Dispenser) error {
-	if tokens.Next(); tokens.NextArg() {
+	tokens.Next()
+	if tokens.NextArg() {
 		return tokens.Errf("retry_dedupe takes no arguments, but got %q; put options in a { block }", tokens.Val())
 	}
 	return option.ParseBlock(tokens, option.Of(d), func() error { _, err := d.Compile(); return err })

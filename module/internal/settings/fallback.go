@@ -55,7 +55,8 @@ func (f *Fallback) UnmarshalJSON(data []byte) error { return option.DecodeJSON(d
 //		}
 //	}
 func (f *Fallback) Parse(h httpcaddyfile.Helper) error {
-	if h.Next(); h.NextArg() {
+	h.Next()
+	if h.NextArg() {
 		return h.Errf("retry_fallback takes no arguments, but got %q; put options in a { block }", h.Val())
 	}
 	accepted := append(option.Without(option.Of(f), "target"), option.Option{Name: "target", Field: &targetBlocks{&f.Target, h}})

@@ -95,7 +95,8 @@ func (q *Queue) UnmarshalJSON(data []byte) error {
 //		deliver { <directives> }
 //	}
 func (q *Queue) Parse(h httpcaddyfile.Helper) error {
-	if h.Next(); !h.AllArgs(&q.Name) {
+	h.Next()
+	if !h.AllArgs(&q.Name) {
 		return h.Err("retry_queue: want one name and then a { block }")
 	}
 	q.Deliver.helper = h

@@ -108,7 +108,8 @@ func (*targetBlocks) Repeats() {}
 // UnmarshalCaddyfile takes the name and the json_set lines out of one block, and leaves the rest to Caddy.
 func (b *targetBlocks) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	t := Target{Routes: Routes{helper: b.helper}}
-	if d.Next(); !d.AllArgs(&t.Name) {
+	d.Next()
+	if !d.AllArgs(&t.Name) {
 		return d.Err("target: want one name and then a { block }")
 	}
 	d.Delete()

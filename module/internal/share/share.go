@@ -99,7 +99,8 @@ func (s *Syncer) publish(ctx context.Context) error {
 	slices.SortFunc(pauses, func(a, b pause) int {
 		return cmp.Or(b.Until.Compare(a.Until), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.KeyHash, b.KeyHash))
 	})
-	if pauses = pauses[:min(len(pauses), maxPauses)]; len(pauses) == 0 || slices.Equal(pauses, s.published) {
+	pauses = pauses[:min(len(pauses), maxPauses)]
+	if len(pauses) == 0 || slices.Equal(pauses, s.published) {
 		return nil
 	}
 	data, err := json.Marshal(record{formatVersion, pauses[0].Until, pauses})

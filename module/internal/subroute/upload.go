@@ -33,13 +33,14 @@ func Drain(rest io.Reader) (ended bool) {
 	done, pause := make(chan bool, 1), time.NewTimer(DrainPatience)
 	go func() {
 		buffer := make([]byte, 16<<10)
-		for total := 0; total <= MaxDrain; pause.Reset(DrainPatience) {
+		for total := 0; total <= MaxDrain; {
 			n, err := rest.Read(buffer)
 			if err != nil {
 				done <- true
 				return
 			}
 			total += n
+			pause.Reset(DrainPatience)
 		}
 		done <- false
 	}()

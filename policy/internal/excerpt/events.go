@@ -46,7 +46,8 @@ func (r *eventReader) next() (event Excerpt, err error) {
 	var lines, data []string
 	for named := false; err == nil; {
 		var line string
-		if line, err = r.line(); line == "" && (named || data != nil) {
+		line, err = r.line()
+		if line == "" && (named || data != nil) {
 			break
 		}
 		field, value, _ := strings.Cut(line, ":")
@@ -71,7 +72,8 @@ func (r *eventReader) line() (string, error) {
 	for {
 		b, err := r.stream.ReadByte()
 		secondHalf := r.afterCR && b == '\n'
-		switch r.afterCR = b == '\r'; {
+		r.afterCR = b == '\r'
+		switch {
 		case secondHalf:
 		case err != nil || b == '\r' || b == '\n':
 			return strings.TrimPrefix(line.String(), "\ufeff"), err

@@ -114,7 +114,8 @@ func (a *Attempt) expire() {
 	}
 	a.closeResponse()
 	a.Kind, a.Err = policy.KindTimeout, errAttemptTimeout
-	if a.Overdue = !a.cutoff.IsZero() && !time.Now().Before(a.cutoff); a.Overdue {
+	a.Overdue = !a.cutoff.IsZero() && !time.Now().Before(a.cutoff)
+	if a.Overdue {
 		a.Err = errTotalTimeout
 	}
 }
@@ -208,3 +209,15 @@ func (t *tunnel) CloseWrite() error {
 	}
 	return errors.ErrUnsupported
 }
+
+// timeoutError is a [net.Error] itself, since callers test for one without unwrapping.
+type timeoutError string
+
+const (
+	errAttemptTimeout timeoutError = "no response within the attempt timeout"
+	errTotalTimeout   timeoutError = "no response within the total timeout"
+)
+
+func (e timeoutError) Error() string { return string(e) }
+func (timeoutError) Timeout() bool   { return true }
+func (timeoutError) Temporary() bool { return true }

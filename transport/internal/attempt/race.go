@@ -122,14 +122,16 @@ func (r *race) hedge(now time.Time) {
 		r.launch(p, body).Hedge = true
 		return
 	}
-	if body.close(); askAgain {
+	body.close()
+	if askAgain {
 		r.hedgeAt = now.Add(max(now.Sub(r.live[0].began), time.Millisecond))
 	}
 }
 
 func (run *runner) timeOut() {
 	run.abandon()
-	if run.expire(); run.watch.monitor.Stage() != wire.Connecting {
+	run.expire()
+	if run.watch.monitor.Stage() != wire.Connecting {
 		return
 	}
 	// That proves nothing until the round trip has returned, which a cancelled one does at once.
@@ -149,7 +151,8 @@ func (run *runner) timeOut() {
 func (run *runner) abandon() {
 	run.release()
 	go func() {
-		if <-run.returned; run.err == nil && run.res != nil && run.res.Body != nil {
+		<-run.returned
+		if run.err == nil && run.res != nil && run.res.Body != nil {
 			_ = run.res.Body.Close()
 		}
 	}()

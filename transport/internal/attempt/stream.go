@@ -36,7 +36,8 @@ func (a *Attempt) AwaitContent(ctx context.Context, timeout, maxHold time.Durati
 		Reader:  a.lookahead().Peek(ctx, func() time.Time { return Earlier(failAt(), handOnAt) }),
 		closing: endsByClosing(a.Response),
 	}
-	if a.BeforeContent = scan(&held); a.BeforeContent {
+	a.BeforeContent = scan(&held)
+	if a.BeforeContent {
 		return true
 	}
 
@@ -44,7 +45,8 @@ func (a *Attempt) AwaitContent(ctx context.Context, timeout, maxHold time.Durati
 	case held.err == nil, held.err == io.EOF, late && (failAt().IsZero() || failAt().After(handOnAt)):
 		return false
 	case late:
-		if a.expire(); !a.Overdue {
+		a.expire()
+		if !a.Overdue {
 			a.Err = errNoContent
 		}
 	default:
@@ -63,7 +65,8 @@ type heldStream struct {
 }
 
 func (h *heldStream) Read(p []byte) (n int, err error) {
-	if n, h.err = h.Reader.Read(p); h.err == io.EOF && h.closing {
+	n, h.err = h.Reader.Read(p)
+	if h.err == io.EOF && h.closing {
 		h.err = io.ErrUnexpectedEOF
 	}
 	return n, h.err

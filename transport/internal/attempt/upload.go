@@ -31,7 +31,8 @@ func (b sentBody) abort() {
 
 // close ends a body that no round trip has been given.
 func (b sentBody) close() {
-	if b.abort(); b.ReadCloser != nil {
+	b.abort()
+	if b.ReadCloser != nil {
 		_ = b.Close()
 	}
 }

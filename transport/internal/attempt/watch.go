@@ -29,7 +29,8 @@ type watch struct {
 var noTrace httptrace.ClientTrace
 
 func (w *watch) attach(ctx context.Context) {
-	if w.Context, w.callers = ctx, httptrace.ContextClientTrace(ctx); w.callers == nil {
+	w.Context, w.callers = ctx, httptrace.ContextClientTrace(ctx)
+	if w.callers == nil {
 		w.callers = &noTrace
 	}
 	w.trace = *w.callers

@@ -14,7 +14,7 @@ import (
 // ErrLate means that the deadline came before more of the body did.
 var ErrLate = errors.New("the response body stalled")
 
-// Quota is memory that requests share.
+// Quota is the memory that the held responses of all requests share.
 type Quota interface {
 	Take(n int64) bool
 	Give(n int64)

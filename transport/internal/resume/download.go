@@ -15,7 +15,7 @@ type Break struct {
 	Err error
 	// Request asks for the rest. Closing the download ends its context.
 	Request *http.Request
-	// Progressed says that so much has come since the last break that this one is a new trouble.
+	// Progressed says that so much has come since the last break that the attempts are counted afresh.
 	Progressed bool
 	// Accept takes over the body of res if it goes on with the same version.
 	Accept func(res *http.Response) bool
@@ -57,7 +57,8 @@ func Wrap(req *http.Request, res *http.Response, source Source) {
 	var v version
 	if (req.Method == http.MethodGet || req.Method == "") && v.read(res) {
 		d := &download{req: req, source: source, version: v, next: v.first, brokeAt: v.first, body: res.Body}
-		if res.Body = d; v.etag == "" {
+		res.Body = d
+		if v.etag == "" {
 			d.given = new(maphash.Hash)
 		}
 	}
@@ -114,7 +115,8 @@ func (d *download) readPart(p []byte) int {
 
 // drop skips bytes that the reader already has, unless they turn out to differ from those.
 func (d *download) drop(p []byte) bool {
-	if d.skip -= int64(len(p)); d.skipped == nil {
+	d.skip -= int64(len(p))
+	if d.skipped == nil {
 		return true
 	}
 	_, _ = d.skipped.Write(p)
@@ -142,7 +144,8 @@ func (d *download) resume() bool {
 	return d.source.Fetch(Break{d.broken, req, progressed, func(res *http.Response) (ok bool) {
 		d.unsized = res.StatusCode == http.StatusPartialContent && lengthOf(res) < 0
 		d.skip, ok = d.version.continuedBy(res, d.next, ranged)
-		if d.skipped = nil; d.version.unproven(res, ranged) {
+		d.skipped = nil
+		if d.version.unproven(res, ranged) {
 			d.skipped = new(maphash.Hash)
 			d.skipped.SetSeed(d.given.Seed())
 		}
@@ -150,7 +153,7 @@ func (d *download) resume() bool {
 	}})
 }
 
-// letGo closes the broken body, unless the download has been closed, and keeps the way to end the next.
+// letGo closes the broken body, unless the download has been closed. It keeps the function that cancels the next request.
 func (d *download) letGo(cancel context.CancelFunc) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -53,7 +53,8 @@ var conditions = []string{"If-None-Match", "If-Modified-Since", "If-Match", "If-
 
 // rangeHeader returns a copy of header that asks for the rest, from the offset next.
 func (v *version) rangeHeader(header http.Header, next int64, validator string) http.Header {
-	if header = header.Clone(); header == nil {
+	header = header.Clone()
+	if header == nil {
 		header = http.Header{}
 	}
 	for _, answered := range conditions {

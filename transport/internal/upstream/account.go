@@ -191,7 +191,8 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 		}
 	}
 	answer := g.Wait(ctx, waiter)
-	if a.held[i] += time.Since(began); !answer.Admitted {
+	a.held[i] += time.Since(began)
+	if !answer.Admitted {
 		return Denial{spec.reason, answer.Turn, answer.Left}
 	}
 	a.controls.steps[i].waited(&a.tokens)
@@ -244,7 +245,8 @@ func (a *Account) Close(address string, succeeded bool) {
 
 // Reopen goes on after a download broke. If that had made no progress, the budget takes back the credit for its success.
 func (a *Account) Reopen(address string, now time.Time, progressed bool) {
-	if a.arrived, a.held, a.tokens.arrived = now, [maxSteps]time.Duration{}, true; !progressed {
+	a.arrived, a.held, a.tokens.arrived = now, [maxSteps]time.Duration{}, true
+	if !progressed {
 		a.tokens.revoke(address)
 	}
 }

@@ -44,7 +44,7 @@ func (b *Budget) has(upstream string) bool {
 	return tokens >= 1
 }
 
-// watch is for an attempt that goes out now. A nil budget watches none.
+// watch notes how many answers an upstream has given, as an attempt goes out. A nil budget notes nothing.
 func (b *Budget) watch(upstream string) stallWatch {
 	if b != nil {
 		if s, ok := b.stalls.Ensure(upstream, func() *stall { return new(stall) }); ok {

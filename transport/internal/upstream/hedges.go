@@ -81,7 +81,8 @@ func (m *hedgeMeter) record(toHeaders time.Duration) {
 	} else {
 		m.recent[m.recorded%latencyWindow] = toHeaders
 	}
-	if m.recorded++; m.recorded%latencyMinimum == 0 {
+	m.recorded++
+	if m.recorded%latencyMinimum == 0 {
 		sorted := slices.Clone(m.recent)
 		slices.Sort(sorted)
 		m.delay = max(sorted[int(m.percentile/100*float64(len(sorted)))], time.Millisecond)
@@ -115,7 +116,8 @@ func (h *Hedge) Acquire() (p Permit, ok, askAgain bool) {
 	if !budget.has(h.want.Address) || budget.stalled(h.want.Address) || !c.advance() || c.seesTrouble() {
 		return p, false, false
 	}
-	if h.asks++; !h.meter.take(h.asks) {
+	h.asks++
+	if !h.meter.take(h.asks) {
 		return p, false, true
 	}
 	p = c.use()

@@ -20,7 +20,7 @@ type stall struct {
 	run     atomic.Int32
 
 	mu     sync.Mutex
-	latest time.Time // timeout
+	latest time.Time // when the latest timeout came
 }
 
 func (s *stall) stalled() bool { return s.run.Load() >= stallRun && !s.Idle() }
@@ -43,7 +43,8 @@ func (s *stall) timeOut() {
 
 // answer ends a stall only by degrees: the first answers come while the queue is still nearly too long.
 func (s *stall) answer() {
-	if s.answers.Add(1); s.run.Load() == 0 {
+	s.answers.Add(1)
+	if s.run.Load() == 0 {
 		return
 	}
 	s.mu.Lock()

@@ -2,7 +2,7 @@ package upstream
 
 import "github.com/caddy-retry/caddy-retry/internal/wire"
 
-// tokens is one request's dealings with the budget. Only load on an upstream costs anything: the first
+// tokens are what one request has taken from the budget. Only load on an upstream costs anything: the first
 // attempt to arrive at one is free, and a token stays good until an attempt has arrived with it.
 type tokens struct {
 	budget   *Budget // nil if off
@@ -43,7 +43,8 @@ func (t *tokens) moveTo(upstream string) {
 }
 
 func (t *tokens) sent(d wire.Delivery) {
-	if t.spent = nil; d != wire.Unreached {
+	t.spent = nil
+	if d != wire.Unreached {
 		t.arrived, t.spent, t.held = true, t.held, nil
 	}
 }

@@ -45,7 +45,8 @@ func find(e *queue.Engine, name string) (Queue, error) {
 	}
 	names := []string{}
 	for _, s := range summaries {
-		if names = append(names, s.Name); s.Name == name {
+		names = append(names, s.Name)
+		if s.Name == name {
 			return QueueOf(s), nil
 		}
 	}

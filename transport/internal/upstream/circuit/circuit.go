@@ -38,10 +38,10 @@ type Circuit struct {
 	gap       time.Duration
 	due       time.Time     // the next probe
 	probing   time.Time     // when the one that is out was let go, or zero
-	slowest   time.Duration // of the latest failures
+	slowest   time.Duration // the longest that one of the latest failures took
 	finished  int           // attempts from before that have succeeded
-	timeout   time.Duration // of the latest, if it was one
-	unreached bool          // the latest was, so a probe risks nothing
+	timeout   time.Duration // how long the latest failure took, if it was a timeout
+	unreached bool          // the latest failure reached nobody, so a probe risks nothing
 
 	ramp ramp // while it is recovering
 }
@@ -64,7 +64,7 @@ func (c *Circuit) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	if c.state == load.Calm {
 		return c.state, time.Time{}
 	}
-	if stalled := c.ramp.advance(now); stalled { // so the failures are not the load's doing
+	if stalled := c.ramp.advance(now); stalled { // Then it is not the load that causes the failures.
 		c.ramp.expect(c.streak.Rate())
 	}
 	return c.state, c.ramp.tick
@@ -190,12 +190,14 @@ func (c *Circuit) fail(now time.Time, t gate.Ticket, o gate.Feedback) {
 	clump := answered && t.Retry && c.flakyButWorking(now)
 	c.streak.Fail(t.Number, t.Path, clump || !o.Unreached && c.streak.Strikes(t.Path) > 0)
 	took := now.Sub(t.Sent)
-	if c.unreached, c.timeout = o.Unreached, 0; o.TimedOut && !o.Unreached {
+	c.unreached, c.timeout = o.Unreached, 0
+	if o.TimedOut && !o.Unreached {
 		c.timeout = took
 	}
 	switch {
 	case c.state == load.Open:
-		if c.slowest = max(c.slowest, took); t.Probe {
+		c.slowest = max(c.slowest, took)
+		if t.Probe {
 			c.gap = min(2*c.gap, longestGap)
 			c.due = now.Add(c.gap)
 		}
@@ -204,7 +206,8 @@ func (c *Circuit) fail(now time.Time, t gate.Ticket, o gate.Feedback) {
 		c.finished = 0
 		c.state, c.slowest, c.gap, c.due = load.Open, took, firstGap, now.Add(firstGap)
 	case c.state == load.Recovering:
-		if c.ramp.fail(c.streak.Rate(), c.streak.Unlikely(2, 0.02)); c.isDown(o) {
+		c.ramp.fail(c.streak.Rate(), c.streak.Unlikely(2, 0.02))
+		if c.isDown(o) {
 			c.ramp.slowDown(now)
 		}
 	}
@@ -222,7 +225,7 @@ func (c *Circuit) isDown(o gate.Feedback) bool {
 	if o.Unreached {
 		return c.streak.Unlikely(shortestRun, chance) || o.Last && c.streak.Unlikely(2, 2e-3)
 	}
-	return c.streak.Unlikely(shortestRun, chance) && !c.streak.OnlyAStranger()
+	return c.streak.Unlikely(shortestRun, chance) && !c.streak.OnlyAnUnprovenPath()
 }
 
 // Idle implements [gate.Rule].

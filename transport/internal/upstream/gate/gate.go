@@ -108,7 +108,8 @@ func (g *Gate) wakeAt(now, at time.Time) {
 	if at.IsZero() || g.alarm.After(now) && !g.alarm.After(at) {
 		return
 	}
-	if g.alarm = at; g.timer != nil {
+	g.alarm = at
+	if g.timer != nil {
 		g.timer.Reset(at.Sub(now))
 		return
 	}

@@ -8,9 +8,9 @@ import (
 const (
 	slice  = 100 * time.Millisecond
 	slices = 100
-	// longestSample is what the slices can always cover.
+	// longestSample is the longest stretch of time for which history always has counts.
 	longestSample = 9 * time.Second
-	// enough first attempts make a sample, which light traffic takes more than a second to give.
+	// enough is how many first attempts make a sample. Light traffic takes more than a second to give them.
 	enough = 20
 )
 
@@ -40,14 +40,16 @@ func (h *history) at(now time.Time) *counts {
 
 func (h *history) send(now time.Time, retry bool, n int32) {
 	c := h.at(now)
-	if c.sent += n; !retry {
+	c.sent += n
+	if !retry {
 		c.first += n
 	}
 }
 
 func (h *history) reject(now time.Time, retry bool) {
 	c := h.at(now)
-	if c.rejected++; !retry {
+	c.rejected++
+	if !retry {
 		c.firstRejected++
 	}
 }
@@ -90,7 +92,7 @@ func (h *history) accepted(now time.Time) float64 {
 	return max(h.last(now, time.Second).accepted(), h.recent(now).accepted())
 }
 
-// busy is for what part of the last second there has been traffic, if there was none before it.
+// busy is the part of the last second that has had traffic, if traffic began within that second.
 func (h *history) busy(now time.Time) float64 {
 	all, span := h.last(now, longestSample).sent, time.Second
 	for span > slice && h.last(now, span-slice).sent >= all {
@@ -118,7 +120,7 @@ func (s sample) meetsCeilingOf(earlier sample) bool {
 	return s.first >= 2*enough && s.offered() < 0.85*earlier.offered() && s.taken() > 0.97*earlier.taken()
 }
 
-// add lets what s holds fade.
+// add takes in another sample, and gives what s already holds less weight.
 func (s *sample) add(more sample) {
 	const fade = 0.75
 	s.first, s.firstRejected = s.first*fade+more.first, s.firstRejected*fade+more.firstRejected

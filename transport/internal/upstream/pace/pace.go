@@ -47,11 +47,13 @@ func (p *Pace) Advance(now time.Time, waiting int) (load.State, time.Time) {
 		}
 		p.unpause(now, !p.pause.probing.IsZero())
 	}
-	if p.climb.advance(now); p.climb.rate > 0 {
+	p.climb.advance(now)
+	if p.climb.rate > 0 {
 		if p.climb.rate < p.climb.top {
 			return load.Pacing, p.climb.tick
 		}
-		if p.climb.rate = 0; p.climb.top < unbounded {
+		p.climb.rate = 0
+		if p.climb.top < unbounded {
 			p.pacer.resume(now, p.climb.top, p.climb.step)
 		}
 	}
@@ -68,7 +70,7 @@ func (p *Pace) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	return load.Calm, time.Time{}
 }
 
-// unpause climbs no higher than spends the quota in a second, so that few are under way when it runs out again.
+// unpause starts the climb. Its top rate spends the quota in a second, so few requests are under way when that runs out again.
 func (p *Pace) unpause(now time.Time, disproved bool) {
 	top, step := float64(p.allowed), 1.0
 	if overstated := p.pause.end(now, disproved); overstated { // the upstream's window is shorter than its hint
@@ -198,7 +200,7 @@ func (p *Pace) Report(now time.Time, t gate.Ticket, o gate.Feedback) (v gate.Eff
 
 func (p *Pace) accept(now time.Time, t gate.Ticket) {
 	p.acceptedAt = now
-	// One that was already under way may have overtaken a rejected one, so it casts no doubt on the hints.
+	// An attempt that was already under way may have overtaken a rejected one, so it casts no doubt on the hints.
 	if p.pause.on && (t.Probe || p.streak.Ends(t.Number) && !p.pause.heard.After(now)) {
 		p.unpause(now, t.Probe)
 	}
@@ -212,7 +214,8 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 	p.allowed--
 	excused := p.streak.Strikes(t.Path) >= ownFault
 	// Retries come in clumps, and a client that is always rejected makes most of them.
-	if p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now)); excused {
+	p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now))
+	if excused {
 		p.history.send(now, t.Retry, -1)
 		p.giveBackTurn()
 		return gate.Effect{}
@@ -220,7 +223,8 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 	p.history.reject(now, t.Retry)
 	run := p.streak.Unlikely(confirming, chance)
 	if length := p.pauseFor(now, t, o.Hint, run); length > 0 {
-		if p.climb.rate = 0; o.Outage {
+		p.climb.rate = 0
+		if o.Outage {
 			p.allowed = 0
 		}
 		if !p.pause.on {
@@ -232,7 +236,8 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 		return gate.Effect{Covered: true, Longer: true}
 	}
 	blocked := run && float64(p.streak.Length()) >= p.history.last(now, time.Second).rejected/2
-	if p.pacer.reject(now, t.Sent, blocked, &p.history); p.pacer.rate > 0 {
+	p.pacer.reject(now, t.Sent, blocked, &p.history)
+	if p.pacer.rate > 0 {
 		p.climb.rate = 0
 	}
 	return gate.Effect{Covered: p.Rate() > 0 || p.pacer.background < threshold}
@@ -243,7 +248,7 @@ func (p *Pace) pauseFor(now time.Time, t gate.Ticket, hint time.Duration, run bo
 	if p.pause.doubts(now) {
 		hint = min(hint, time.Second)
 	}
-	confirmed := run && !p.streak.OnlyAStranger()
+	confirmed := run && !p.streak.OnlyAnUnprovenPath()
 	switch {
 	case p.pause.on, p.climb.rate > 0 && !p.climb.accepted && !t.Sent.Before(p.pause.until):
 		return hint

@@ -24,17 +24,17 @@ const (
 // is expected from then on. So rejections that no rate explains cannot drive the rate down step by step.
 type pacer struct {
 	rate   float64 // 0 while it is not pacing
-	began  float64 // the accepted rate when pacing did, or 0 once that says nothing
+	began  float64 // what the upstream was accepting when pacing started, or 0 once that is out of date
 	former float64 // the rate before it last grew
-	step   float64 // by which the rate grows next
+	step   float64 // how much the rate will grow next
 
 	cutAt, grownAt, rejectedAt time.Time
 
 	before     trial   // what led to the latest cut
-	undecided  bool    // whether to start
-	repeated   bool    // that cut followed another
-	earlier    sample  // what was seen between the two
-	confirmed  int     // how often the limit has been met since
+	undecided  bool    // it is waiting for more evidence before it starts to pace
+	repeated   bool    // the latest cut came straight after another
+	earlier    sample  // the attempts between those two cuts
+	confirmed  int     // how often the limit has been met again since the latest cut
 	untried    float64 // the rate before the trouble began, which is tried once more in case that was brief
 	background float64 // the share that no rate explains
 	afterCuts  sample  // the recent experiments together
@@ -43,7 +43,7 @@ type pacer struct {
 
 type trial struct{ rate, share float64 }
 
-// reject notes a rejection. In a blocked of them nothing is getting through, so the accepted rate is still falling.
+// reject notes a rejection. blocked says that nothing is getting through, so the accepted rate is still falling.
 func (p *pacer) reject(now, sent time.Time, blocked bool, h *history) {
 	p.rejectedAt = now
 	switch s := h.recent(now); {
@@ -65,7 +65,8 @@ func (p *pacer) reject(now, sent time.Time, blocked bool, h *history) {
 func (p *pacer) consider(now time.Time, blocked bool, h *history) {
 	s, busy := h.recent(now), h.busy(now)
 	due := s.firstRejected >= fewest && (blocked || s.share() >= p.background+threshold && s.exceeds(p.background, 3))
-	if p.undecided = due && !blocked && busy < 0.35; !due || p.undecided {
+	p.undecided = due && !blocked && busy < 0.35
+	if !due || p.undecided {
 		return
 	}
 	second := h.last(now, time.Second)
@@ -74,7 +75,8 @@ func (p *pacer) consider(now time.Time, blocked bool, h *history) {
 	burst := busy < 0.35 || busy < 1 && h.last(now, 2*slice).offered() < second.sent/busy/3
 	if !burst && busy < 1 {
 		offered /= busy
-		if p.untried = offered; !blocked {
+		p.untried = offered
+		if !blocked {
 			accepted /= busy
 		}
 	}
@@ -89,7 +91,7 @@ func (p *pacer) cut(now time.Time, accepted float64, before trial) {
 	p.step = min(max(0.02, 2/p.rate/float64(1+p.confirmed)), 0.25) // a low rate is measured less exactly at first
 }
 
-// meetLimit is a cut after the rate has grown too far.
+// meetLimit cuts a rate that has grown past the limit.
 func (p *pacer) meetLimit(now time.Time, accepted, share float64) {
 	p.untried, p.repeated = 0, false
 	p.confirmed++
@@ -104,7 +106,8 @@ func (p *pacer) resume(now time.Time, rate, step float64) {
 // judge changes the rate once there is evidence about the present one.
 func (p *pacer) judge(now time.Time, waiting int, h *history) {
 	if p.rate == 0 {
-		if p.review(now, h); p.undecided {
+		p.review(now, h)
+		if p.undecided {
 			p.consider(now, false, h)
 		}
 		return
@@ -173,7 +176,8 @@ func (p *pacer) conclude(now time.Time, s sample, waiting int, h *history) {
 		return
 	}
 	share := s.share()
-	if p.afterCuts.add(s); s.first < 2*enough { // too few to go by alone
+	p.afterCuts.add(s)
+	if s.first < 2*enough { // This sample is too small to be judged alone.
 		share = p.afterCuts.share()
 	}
 	if share <= max(min(p.before.share/2, 0.8*threshold), min(p.before.share/3, 1.5*threshold), tolerance) {
@@ -196,7 +200,8 @@ func (p *pacer) giveUp(now time.Time, rate, share float64, h *history) {
 }
 
 func (p *pacer) grow(now time.Time, waiting int, h *history) {
-	switch p.grownAt, p.former = now, p.rate; {
+	p.grownAt, p.former = now, p.rate
+	switch {
 	case waiting == 0 && p.rate > 2*h.last(now, 3*time.Second).offered():
 		p.rate, h.wasBlocked = 0, false
 	case p.rate < p.untried*0.75:
@@ -206,7 +211,7 @@ func (p *pacer) grow(now time.Time, waiting int, h *history) {
 	}
 }
 
-// review lets the background fall when its cause goes.
+// review lowers the expected share of rejections once fewer come.
 func (p *pacer) review(now time.Time, h *history) {
 	if p.background == 0 || now.Sub(p.reviewed) < longestSample {
 		return

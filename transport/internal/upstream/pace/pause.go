@@ -66,10 +66,12 @@ func (p *pause) probeAfter(now time.Time, length time.Duration, confirmed bool) 
 
 // end reports whether a probe has shown the hint to be far too long.
 func (p *pause) end(now time.Time, disproved bool) (overstated bool) {
-	if overstated = disproved && p.until.Sub(now) > time.Second; overstated {
+	overstated = disproved && p.until.Sub(now) > time.Second
+	if overstated {
 		p.doubtUntil = now.Add(distrust)
 	}
-	if p.trustUntil = now; !disproved && p.tested {
+	p.trustUntil = now
+	if !disproved && p.tested {
 		p.trustUntil = now.Add(trust)
 	}
 	p.on, p.until, p.own = false, now, time.Time{}

@@ -52,7 +52,8 @@ func (q *Quota) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	if q.hadWaiters {
 		q.holdsUntil = now.Add(settle)
 	}
-	switch q.hadWaiters = waiting > 0; {
+	q.hadWaiters = waiting > 0
+	switch {
 	case q.hadWaiters:
 		return load.Holding, time.Time{}
 	case now.Before(q.holdsUntil):
@@ -112,7 +113,8 @@ func (q *Quota) Return(now time.Time, t gate.Ticket) {
 
 // Send implements [gate.Rule].
 func (q *Quota) Send(now time.Time, _ gate.Ticket) uint64 {
-	if q.taken--; q.Rate == 0 {
+	q.taken--
+	if q.Rate == 0 {
 		return 0
 	}
 	length, grain := q.window()

@@ -41,8 +41,8 @@ func (p *Paths) Strikes(path Path) int { return int(p.strikes[path]) }
 // Failing reports whether a path has failed since the latest success.
 func (p *Paths) Failing(path Path) bool { return p.failing&path.bit() != 0 }
 
-// OnlyAStranger reports that all the failures since the latest success are of one path, which has never worked where others have.
-func (p *Paths) OnlyAStranger() bool {
+// OnlyAnUnprovenPath reports that all the failures since the latest success are of one path, which has never worked where others have.
+func (p *Paths) OnlyAnUnprovenPath() bool {
 	return bits.OnesCount64(p.failing) == 1 && p.proven != 0 && p.proven&p.failing == 0
 }
 

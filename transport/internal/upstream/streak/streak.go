@@ -20,15 +20,15 @@ type Streak struct {
 	Paths
 
 	sent      uint64
-	succeeded attempt   // the latest to do so
+	succeeded attempt   // the latest attempt that succeeded
 	run       []attempt // the failures after it, in order
-	failed    uint64    // the latest to be reported
+	failed    uint64    // the latest failure to be reported
 
 	forgotten uint64  // the latest failure that the run had no room for
 	overflow  float64 // how many of those count
 
 	failures, attempts float64 // before the run, fading
-	faded              uint64  // sent, when they last did
+	faded              uint64  // the value of sent when those two last faded
 }
 
 type attempt struct {
@@ -74,13 +74,16 @@ func (s *Streak) Succeed(number uint64, path Path) {
 
 // Fail notes a failure. One that is excused is no evidence, but leaves no gap in a run either.
 func (s *Streak) Fail(number uint64, path Path, excused bool) {
-	if s.failed = number; number < s.succeeded.number {
-		if s.strike(path.bit() &^ s.succeeded.path.bit()); !excused {
+	s.failed = number
+	if number < s.succeeded.number {
+		s.strike(path.bit() &^ s.succeeded.path.bit())
+		if !excused {
 			s.count(1, 1)
 		}
 		return
 	}
-	if s.run = slices.Insert(s.run, s.place(number), attempt{number, path, !excused}); len(s.run) > longest {
+	s.run = slices.Insert(s.run, s.place(number), attempt{number, path, !excused})
+	if len(s.run) > longest {
 		s.forgotten, s.overflow = max(s.forgotten, s.run[0].number), s.overflow+float64(weight(s.run[:1]))
 		s.run = slices.Delete(s.run, 0, 1)
 	}

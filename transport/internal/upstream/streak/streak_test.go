@@ -75,7 +75,7 @@ func TestOnlyAPathThatFailsWhileAnotherSucceedsGetsStrikes(t *testing.T) {
 	assert.Equal(t, []int{3, 0}, []int{s.Strikes(a), s.Strikes(b)})
 
 	s.Fail(s.Next(), a, true)
-	assert.True(t, s.OnlyAStranger())
+	assert.True(t, s.OnlyAnUnprovenPath())
 	assert.Zero(t, s.Length())
 	s.Succeed(s.Next(), a)
 	assert.Zero(t, s.Strikes(a))
