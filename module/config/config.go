@@ -33,13 +33,17 @@ type (
 	Labels   = option.Labels
 )
 
-// Values is what Config.Compile returns, with its parts. The error has a Fault for each mistake.
+// Values is what Config.Compile returns.
+type Values = option.Values
+
+// Fault is a mistake in one option.
+type Fault = option.Fault
+
+// BreakerValues and the others here are parts of Values.
 type (
-	Values        = option.Values
 	BreakerValues = option.BreakerValues
 	LimitValues   = option.LimitValues
 	Exhausted     = option.Exhausted
-	Fault         = option.Fault
 )
 
 // The values of on_exhausted.
