@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/config"
 )
 
@@ -67,7 +66,7 @@ func TestCaddyfilesGiveTheirGoldenJSONOrError(t *testing.T) {
 func TestTheGoldenFileHasEveryOptionInJSON(t *testing.T) {
 	text, err := os.ReadFile("../testdata/adapt/every_option.json")
 	require.NoError(t, err)
-	for prefix, block := range map[string]option.Block{
+	for prefix, block := range map[string]config.Block{
 		"": new(config.Config), "replay.": new(config.Replay), "budget.": new(config.Budget), "cooldown.": new(config.Cooldown),
 		"stream.": new(config.Stream), "breaker.": new(config.Breaker), "limit.0.": new(config.Limit),
 	} {

@@ -10,7 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/proxied"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
@@ -33,7 +33,7 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 	for _, name := range policies.NonHTTP() {
 		logger.Warn("policy selects no http event, so it has no effect in Caddy", zap.String("policy", name))
 	}
-	if maxHold := cmp.Or(v.Stream.MaxHold, moduleonly.DefaultMaxHold); v.Stream.FirstEventTimeout > maxHold {
+	if maxHold := cmp.Or(v.Stream.MaxHold, proxied.DefaultMaxHold); v.Stream.FirstEventTimeout > maxHold {
 		logger.Warn("first_event_timeout has no effect, since max_hold hands a stream on sooner. Raise max_hold", zap.Duration("max_hold", maxHold))
 	}
 	if err := replay.CheckDir(v.Replay.Dir); err != nil {

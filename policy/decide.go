@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/progress"
 )
 
 // Sequence is the attempts of one request. It remembers the policy that the first failure chose,
@@ -23,7 +23,7 @@ func (s *Set) Begin() Sequence { return Sequence{set: s} }
 // If the chosen policy is no longer in the set, the next failure chooses again.
 //
 // Deprecated: It is for this module's own use.
-func (s *Set) Restore(p moduleonly.Progress) Sequence {
+func (s *Set) Restore(p progress.Progress) Sequence {
 	q := s.Begin()
 	if i := slices.IndexFunc(s.retries, func(m *matcher) bool { return m.name == p.Policy }); i >= 0 {
 		q.chosen = s.retries[i]

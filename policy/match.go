@@ -3,7 +3,6 @@ package policy
 import (
 	"slices"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/policy/internal/excerpt"
 	"github.com/caddy-retry/caddy-retry/policy/internal/rule"
 )
@@ -56,7 +55,7 @@ func (m *matcher) match(f *facts) (finding, error) {
 	if !m.selects(f.event) {
 		return otherEvent, nil
 	}
-	listed := moduleonly.HasStatus(m.status, f.status) || slices.Contains(m.kinds, f.Kind)
+	listed := HasStatus(m.status, f.status) || slices.Contains(m.kinds, f.Kind)
 	switch narrowed := m.status != nil || m.kinds != nil; {
 	case !listed && narrowed && f.Kind == KindStatus:
 		return otherStatus, nil
@@ -82,7 +81,7 @@ func (m *matcher) match(f *facts) (finding, error) {
 // awaitsBody reports whether one of m's expressions may ask for a body that has not been read.
 // An event stream may stay silent for long, so only a policy that lists its status waits for it.
 func (m *matcher) awaitsBody(r *rule.Rule, f *facts) bool {
-	return r.ReadsBody() && f.bodyUnread() && (moduleonly.HasStatus(m.status, f.status) || !excerpt.IsEventStream(f.Response.Header))
+	return r.ReadsBody() && f.bodyUnread() && (HasStatus(m.status, f.status) || !excerpt.IsEventStream(f.Response.Header))
 }
 
 func (m *matcher) selects(e event) bool {

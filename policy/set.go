@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/policy/internal/rule"
 )
 
@@ -152,7 +151,7 @@ func (s *Set) add(m *matcher, selected bool) {
 	}
 	if m.origin == fromPreset && m.names(post) {
 		s.vouchers = append(s.vouchers, m)
-	} else if m.origin == fromPreset && m.deny && moduleonly.HasStatus(m.status, http.StatusTooManyRequests) {
+	} else if m.origin == fromPreset && m.deny && HasStatus(m.status, http.StatusTooManyRequests) {
 		s.doubters = append(s.doubters, m)
 	}
 	switch {
@@ -175,7 +174,7 @@ func (s *Set) defaultPolicy() *matcher { return s.retries[len(s.retries)-1] }
 
 // MayFail reports whether a response with this status needs a decision. If not, it is a success.
 func (s *Set) MayFail(status int) bool {
-	return status >= http.StatusBadRequest || moduleonly.HasStatus(s.lowStatus, status)
+	return status >= http.StatusBadRequest || HasStatus(s.lowStatus, status)
 }
 
 // Idempotent reports whether req is safe to repeat after any failure, by its method or its key.

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -33,3 +34,8 @@ func ParseStatus(words ...string) ([]StatusRange, error) {
 const wantStatus = "want codes from 200 to 599, ranges (500-504), classes (5xx), or none alone"
 
 func (r StatusRange) valid() bool { return 200 <= r.Low && r.Low <= r.High && r.High <= 599 }
+
+// HasStatus reports whether one of the ranges holds a status.
+func HasStatus(ranges []StatusRange, status int) bool {
+	return slices.ContainsFunc(ranges, func(r StatusRange) bool { return r.Low <= status && status <= r.High })
+}

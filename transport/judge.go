@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/progress"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
@@ -21,7 +21,7 @@ type judge struct {
 	hold    int64 // the size up to which a response is read whole
 	tracker outcome.Tracker
 
-	progress moduleonly.Progress
+	progress progress.Progress
 	deadline time.Time // from TotalTimeout, or zero
 
 	doubt bool          // an attempt may have gone through, with no answer to say so
@@ -75,7 +75,7 @@ func (j *judge) decideStream(req *http.Request, address string, a *attempt.Attem
 }
 
 // ask puts a to the policies, and keeps their choice in p.
-func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *moduleonly.Progress) policy.Decision {
+func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *progress.Progress) policy.Decision {
 	switch {
 	case a.Response != nil && !j.config.Policies.MayFail(a.Response.StatusCode):
 		return policy.Decision{Reason: policy.Success}
@@ -85,7 +85,7 @@ func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *mo
 	return j.put(j.failure(req, address, a, p), a, p)
 }
 
-func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p *moduleonly.Progress) *policy.Failure {
+func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p *progress.Progress) *policy.Failure {
 	return &policy.Failure{
 		Request: req, Upstream: address, Attempt: p.Attempts, Start: p.Start, Now: time.Now(), Deadline: j.hardDeadline(req),
 		Kind: a.Kind, Response: a.Response, Err: a.Err, BeforeContent: a.BeforeContent,
@@ -94,7 +94,7 @@ func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p
 }
 
 // put asks the policies about f, and reads the start of the body if a rule needs that.
-func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *moduleonly.Progress) policy.Decision {
+func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *progress.Progress) policy.Decision {
 	req, sequence := f.Request, j.config.Policies.Restore(*p)
 	for {
 		f.Now, f.Canceled, f.BodyLost = time.Now(), req.Context().Err() != nil || j.upload.Err() != nil, j.upload.Lost()

@@ -5,8 +5,8 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/proxied"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
@@ -28,7 +28,7 @@ type Route struct {
 	ReadAhead func(req *http.Request) bool
 
 	// Deprecated: It is for this module's own use.
-	Proxied moduleonly.Facts
+	Proxied proxied.Facts
 }
 
 func routeOf(req *http.Request) Route {

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/proxied"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
 )
@@ -29,7 +29,7 @@ func (s Stream) covers(req *http.Request, a *attempt.Attempt, upload *attempt.Up
 
 // await reports whether there is anything to decide: an event, which f then shows, or a failure, which a then is.
 func (s Stream) await(a *attempt.Attempt, f *policy.Failure, c *Config) bool {
-	found := a.AwaitContent(f.Request.Context(), s.FirstEventTimeout, cmp.Or(s.MaxHold, moduleonly.DefaultMaxHold), func(held io.Reader) bool {
+	found := a.AwaitContent(f.Request.Context(), s.FirstEventTimeout, cmp.Or(s.MaxHold, proxied.DefaultMaxHold), func(held io.Reader) bool {
 		return c.Policies.AwaitContent(f, held, c.InspectLimit)
 	})
 	return found || a.Response == nil

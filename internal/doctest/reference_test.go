@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/caddy-retry/caddy-retry/internal/caddytest"
-	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -28,7 +27,7 @@ func matches(t *testing.T, pattern, text string) (groups []string) {
 
 func TestTheReferencesAreComplete(t *testing.T) {
 	options := read(t, "docs/options.md")
-	for _, block := range []option.Block{
+	for _, block := range []config.Block{
 		new(config.Config), new(config.Policy), new(config.Replay), new(config.Budget), new(config.Cooldown), new(config.Stream),
 		new(config.Breaker), new(config.Limit),
 	} {

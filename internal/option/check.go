@@ -19,25 +19,15 @@ type Fault struct {
 }
 
 func (f *Fault) Error() string { return f.Option + ": " + f.Err.Error() }
-func (f *Fault) Unwrap() error { return f.Err }
 
 // Checker reads values, and gathers what is wrong with them. It gives 0 for one that is not set,
 // and a negative amount for one that is set to zero.
-type Checker struct{ faults []error }
-
-const (
-	none = -1
-
-	on  Switch = "on"
-	off Switch = "off"
-)
-
-func (s Switch) is(state Switch) bool { return strings.EqualFold(string(s), string(state)) }
+type Checker struct{ Faults []*Fault }
 
 // Note adds a mistake, unless err is nil.
 func (check *Checker) Note(option string, err error) {
 	if err != nil {
-		check.faults = append(check.faults, &Fault{option, err})
+		check.Faults = append(check.Faults, &Fault{option, err})
 	}
 }
 
@@ -47,7 +37,13 @@ func (check *Checker) Refuse(option, text, want string) {
 }
 
 // Err joins a [*Fault] for each mistake.
-func (check *Checker) Err() error { return errors.Join(check.faults...) }
+func (check *Checker) Err() error {
+	var all []error
+	for _, fault := range check.Faults {
+		all = append(all, fault)
+	}
+	return errors.Join(all...)
+}
 
 // Zero says whether an option may be set to zero.
 type Zero bool
@@ -70,31 +66,33 @@ func amount[T ~int64 | ~float64](check *Checker, option, text string, z Zero, wa
 	case err == nil && n > 0:
 		return n
 	case err == nil && n == 0 && z == OrZero:
-		return none
+		return -1
 	}
 	check.Refuse(option, text, want)
 	return 0
 }
 
 // Duration reads a time.
-func (check *Checker) Duration(option string, text Duration, z Zero) time.Duration {
-	return amount(check, option, string(text), z, "a duration with a unit, such as 100ms or 30s", parseDuration)
+func (check *Checker) Duration(option, text string, z Zero) time.Duration {
+	return amount(check, option, text, z, "a duration with a unit, such as 100ms or 30s", ParseDuration)
 }
 
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration reads a time as Caddy does, in any letter case.
+func ParseDuration(text string) (time.Duration, error) {
 	return caddy.ParseDuration(strings.ToLower(text))
 }
 
 // Size reads a number of bytes.
-func (check *Checker) Size(option string, text Number, z Zero) int64 {
-	return amount(check, option, string(text), z, "a size, such as 64KiB or 2GiB", func(text string) (int64, error) {
+func (check *Checker) Size(option, text string, z Zero) int64 {
+	return amount(check, option, text, z, "a size, such as 64KiB or 2GiB", func(text string) (int64, error) {
 		n, err := humanize.ParseBytes(text)
 		return int64(min(n, math.MaxInt64)), err
 	})
 }
 
-func (check *Checker) number(option string, text Number, z Zero) float64 {
-	return amount(check, option, string(text), z, "a number up to 1e9", func(text string) (float64, error) {
+// Number reads a plain number.
+func (check *Checker) Number(option, text string, z Zero) float64 {
+	return amount(check, option, text, z, "a number up to 1e9", func(text string) (float64, error) {
 		n, err := strconv.ParseFloat(text, 64)
 		if n > 1e9 {
 			return 0, strconv.ErrRange
@@ -104,17 +102,20 @@ func (check *Checker) number(option string, text Number, z Zero) float64 {
 }
 
 // Enabled reads a switch that is off unless it is set.
-func (check *Checker) Enabled(option string, state Switch) bool {
-	if state != "" && !state.is(on) && !state.is(off) {
-		check.Refuse(option, string(state), "on or off")
+func (check *Checker) Enabled(option, state string) bool {
+	if state != "" && !strings.EqualFold(state, "on") && !IsOff(state) {
+		check.Refuse(option, state, "on or off")
 	}
-	return state.is(on)
+	return strings.EqualFold(state, "on")
 }
 
 // UnlessOff lets users spell out the default of an option that is absent by default.
 func UnlessOff[T ~string](text T) T {
-	if Switch(text).is(off) || Switch(text).is("none") {
+	if IsOff(text) || strings.EqualFold(string(text), "none") {
 		return ""
 	}
 	return text
 }
+
+// IsOff reports the word off.
+func IsOff[T ~string](text T) bool { return strings.EqualFold(string(text), "off") }

@@ -5,185 +5,107 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/tidwall/gjson"
 )
 
-type (
-	// Number is a number, a size such as 64KiB, or a word such as unlimited.
-	Number string
-	// Duration is text such as 100ms. As everywhere in Caddy's JSON, a number counts nanoseconds.
-	Duration string
-	// Switch is "on" or "off". In JSON it may be a boolean.
-	Switch string
-	// List is several values. In JSON one value may stand for it.
-	List []string
-	// Labels maps keys to values.
-	Labels map[string]string
-	// Policies is a list of policies. In JSON one may stand for it.
-	Policies []Policy
-	// Denies is a list of denies. In JSON one may stand for it.
-	Denies []Deny
-)
-
-// MarshalJSON writes a plain number without quotes.
-func (n Number) MarshalJSON() ([]byte, error) {
-	if gjson.Valid(string(n)) && gjson.Parse(string(n)).Type == gjson.Number {
-		return []byte(n), nil
-	}
-	return json.Marshal(string(n))
-}
-
-func marshalSwitched[T any](state Switch, options T) ([]byte, error) {
-	if state.is(off) {
-		return json.Marshal(off)
-	}
-	return json.Marshal(options)
-}
-
-// UnmarshalJSON refuses unknown and repeated options by name.
-func (c *Config) UnmarshalJSON(data []byte) error {
-	inline := inlineHTTP{}
-	if err := decodeMembers(gjson.ParseBytes(bytes.TrimSpace(data)), c.Options(), inline.take); err != nil {
-		return err
-	}
-	return inline.nest(c)
-}
-
 // DecodeJSON fills the options from an object, and refuses unknown and repeated ones by name.
-func DecodeJSON(object []byte, options []Option) error {
-	return decodeObject(gjson.ParseBytes(bytes.TrimSpace(object)), options)
-}
+func DecodeJSON(object []byte, options []Option) error { return DecodeJSONWith(object, options, nil) }
 
-func decodeObject(object gjson.Result, options []Option) error {
-	return decodeMembers(object, options, nil)
-}
-
-// decodeMembers offers a member that is not among the options to other, if that is set.
-func decodeMembers(object gjson.Result, options []Option, other func(name string, value gjson.Result) bool) error {
+// DecodeJSONWith first offers a member that is not among the options to other, which reports whether it takes it.
+func DecodeJSONWith(data []byte, options []Option, other func(name string, value gjson.Result) bool) error {
+	object := gjson.ParseBytes(bytes.TrimSpace(data))
 	if !object.IsObject() {
 		return errors.New("want an object")
 	}
 	seen := map[string]bool{}
 	for key, value := range object.ForEach {
 		field, err := Find(options, key.Str)
-		if err != nil && other != nil && other(key.Str, value) {
+		switch {
+		case err != nil && other != nil && other(key.Str, value):
 			continue
-		}
-		if err != nil {
+		case err != nil:
 			return err
-		}
-		if seen[key.Str] {
+		case seen[key.Str]:
 			return fmt.Errorf("%s: given twice", key.Str)
 		}
 		seen[key.Str] = true
 		if value.Type == gjson.Null {
 			continue
 		}
-		if err := decode(value, field); err != nil {
+		if err := DecodeValue(value, field); err != nil {
 			return fmt.Errorf("%s: %w", key.Str, err)
 		}
 	}
 	return nil
 }
 
-func decode(value gjson.Result, field any) error {
-	switch field := field.(type) {
-	case *string:
-		return decodeScalar(value, field)
-	case *Number:
-		return decodeScalar(value, field)
-	case *Duration:
-		if value.Type == gjson.Number {
-			*field = Duration(value.Raw + "ns")
-			return nil
-		}
-		return decodeScalar(value, field)
-	case *Switch:
-		return decodeSwitch(value, field)
-	case *List:
-		return decodeList(value, field, decodeScalar)
-	case *Labels:
-		return decodeLabels(value, field)
-	case *Policies:
-		return decodeList(value, field, func(item gjson.Result, p *Policy) error { return decodeObject(item, Of(p)) })
-	case *Denies:
-		return decodeList(value, field, func(item gjson.Result, d *Deny) error { return decodeObject(item, Of(d)) })
-	case *Replay:
-		return decodeObject(value, field.Options())
-	case switchedBlock:
-		return decodeSwitched(value, field)
-	case *Limits:
-		return decodeList(value, field, func(item gjson.Result, l *Limit) error { return decodeObject(item, l.Options()) })
-	case *Hedge:
-		return decodeHedge(value, field)
+// DecodeValue fills the field of one option.
+func DecodeValue(value gjson.Result, field any) error {
+	if own, ok := field.(json.Unmarshaler); ok {
+		return own.UnmarshalJSON([]byte(value.Raw))
 	}
-	return json.Unmarshal([]byte(value.Raw), field)
+	switch into := reflect.ValueOf(field).Elem(); into.Kind() {
+	case reflect.Slice:
+		return decodeList(value, into)
+	case reflect.Map:
+		return decodeMap(value, into)
+	case reflect.Struct:
+		return decodeBlock(value, into)
+	default:
+		return decodeText(value, into)
+	}
 }
 
-func decodeScalar[T ~string](value gjson.Result, into *T) error {
+func decodeText(value gjson.Result, into reflect.Value) error {
 	switch {
+	case value.IsBool() && isSwitch(into):
+		into.SetString(map[bool]string{true: "on", false: "off"}[value.Bool()])
+	case value.Type == gjson.Number && into.Type().Name() == "Duration":
+		into.SetString(value.Raw + "ns")
 	case value.Type == gjson.Number:
-		*into = T(value.Raw)
+		into.SetString(value.Raw)
 	case value.Str != "":
-		*into = T(value.Str)
+		into.SetString(value.Str)
 	default:
 		return errors.New("want one value that is not empty")
 	}
 	return nil
 }
 
-func decodeSwitch(value gjson.Result, into *Switch) error {
-	if !value.IsBool() {
-		return decodeScalar(value, into)
-	}
-	*into = off
-	if value.Bool() {
-		*into = on
-	}
-	return nil
-}
-
-func decodeList[S ~[]T, T any](value gjson.Result, into *S, decodeItem func(gjson.Result, *T) error) error {
-	items := value.Array()
-	*into = make(S, len(items))
-	for i, item := range items {
-		if err := decodeItem(item, &(*into)[i]); err != nil {
+// decodeList lets one value stand for a list.
+func decodeList(value gjson.Result, into reflect.Value) error {
+	into.Set(reflect.MakeSlice(into.Type(), 0, 0))
+	for i, item := range value.Array() {
+		if err := DecodeValue(item, grow(into).Addr().Interface()); err != nil {
 			return fmt.Errorf("item %d: %w", i+1, err)
 		}
 	}
 	return nil
 }
 
-func decodeLabels(object gjson.Result, into *Labels) error {
+func decodeMap(object gjson.Result, into reflect.Value) error {
 	if !object.IsObject() {
 		return errors.New("want an object of keys and values")
 	}
-	*into = Labels{}
+	pairs := map[string]string{}
 	for key, value := range object.ForEach {
-		if _, twice := (*into)[key.Str]; twice || value.Type == gjson.JSON {
+		if _, twice := pairs[key.Str]; twice || value.Type == gjson.JSON {
 			return fmt.Errorf("%s: want exactly one value", key.Str)
 		}
-		(*into)[key.Str] = value.String()
+		pairs[key.Str] = value.String()
 	}
+	into.Set(reflect.ValueOf(pairs))
 	return nil
 }
 
-func decodeSwitched(value gjson.Result, block switchedBlock) error {
-	if !value.IsObject() {
-		return decodeSwitch(value, block.state())
+func decodeBlock(value gjson.Result, into reflect.Value) error {
+	if state := into.FieldByName("State"); state.IsValid() {
+		if !value.IsObject() {
+			return decodeText(value, state)
+		}
+		state.SetString("on")
 	}
-	*block.state() = on
-	return decodeObject(value, block.Options())
-}
-
-func decodeHedge(value gjson.Result, h *Hedge) error {
-	if !value.IsObject() {
-		return decode(value, &h.Delay)
-	}
-	err := decodeObject(value, Of(h))
-	if err == nil && h.Delay == "" {
-		return errors.New("want a delay, such as 50ms or p95")
-	}
-	return err
+	return DecodeJSON([]byte(value.Raw), fieldsOf(into))
 }

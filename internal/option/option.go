@@ -1,6 +1,5 @@
 // Package option is the one parser and checker of options, for the Caddyfile and for JSON.
-// It also holds the options of `transport retry`, which the handlers share in part.
-// Values stay as they were written until a [Checker] reads them.
+// It fills structs whose fields have JSON tags. Values stay as they were written until a [Checker] reads them.
 package option
 
 import (
@@ -10,30 +9,48 @@ import (
 	"strings"
 )
 
-// Option is a name and a pointer to its field. A field whose type is not one of this package's
-// reads itself, as a json.Unmarshaler and a caddyfile.Unmarshaler.
+// Option is a name and a pointer to its field. The type of that field says how the option is written:
+//
+//	a string type                   one value
+//	one that is called Duration     the same, but in JSON a number counts nanoseconds
+//	one that is called Switch       on or off, or just the option's name; in JSON it may be a boolean
+//	a slice of strings              one or more values
+//	a map of strings                a key and a value, on each of several lines
+//	a struct                        a block; if it has a Switch called State, that is its argument
+//	a slice of structs              several blocks; if they have a Name, that is their argument
+//
+// A json.Unmarshaler reads itself from JSON, and a caddyfile.Unmarshaler from the Caddyfile.
 type Option struct {
 	Name  string
 	Field any
 }
 
-// Block is a group of options.
-type Block interface{ Options() []Option }
-
-// switchedBlock is a block that may be on or off, and is on if it is written at all.
-type switchedBlock interface {
-	Block
-	state() *Switch
-}
-
 // Repeated marks a field that reads itself, and whose option may stand more than once in a Caddyfile's block.
 type Repeated interface{ Repeats() }
 
+// Numbered is what a [Fault] calls the nth of several blocks that have no names.
+func Numbered(name string, n int) string {
+	if n == 1 {
+		return name
+	}
+	return fmt.Sprint(name, " ", n)
+}
+
+func isSwitch(v reflect.Value) bool { return v.Type().Name() == "Switch" }
+
+// grow adds an element to a slice, and returns it.
+func grow(slice reflect.Value) reflect.Value {
+	slice.Set(reflect.Append(slice, reflect.Zero(slice.Type().Elem())))
+	return slice.Index(slice.Len() - 1)
+}
+
 // Of lists the fields of a struct under their JSON names, so that the Caddyfile has the same ones.
-func Of[T any](block *T) (all []Option) {
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+func Of[T any](block *T) []Option { return fieldsOf(reflect.ValueOf(block).Elem()) }
+
+func fieldsOf(block reflect.Value) (all []Option) {
+	for _, field := range reflect.VisibleFields(block.Type()) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
-			all = append(all, Option{name, reflect.ValueOf(block).Elem().FieldByIndex(field.Index).Addr().Interface()})
+			all = append(all, Option{name, block.FieldByIndex(field.Index).Addr().Interface()})
 		}
 	}
 	return all
@@ -42,6 +59,12 @@ func Of[T any](block *T) (all []Option) {
 // Without leaves out the options with these names.
 func Without(options []Option, names ...string) []Option {
 	return slices.DeleteFunc(options, func(o Option) bool { return slices.Contains(names, o.Name) })
+}
+
+// Replace gives the option with this name another field, which usually reads itself.
+func Replace(options []Option, name string, field any) []Option {
+	options[slices.IndexFunc(options, func(o Option) bool { return o.Name == name })].Field = field
+	return options
 }
 
 // otherWords are what other tools call our options.

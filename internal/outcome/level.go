@@ -8,7 +8,6 @@ package outcome
 import (
 	"net/http"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -65,7 +64,7 @@ func (e Evidence) Level(refusals []policy.StatusRange) Level {
 	switch {
 	case e.Delivery == wire.Unreached:
 		return NotSent
-	case e.Delivery == wire.TurnedAway, e.Meaning == NotCarriedOut, e.Meaning == ByStatus && moduleonly.HasStatus(refusals, e.Status):
+	case e.Delivery == wire.TurnedAway, e.Meaning == NotCarriedOut, e.Meaning == ByStatus && policy.HasStatus(refusals, e.Status):
 		return Refused
 	case e.Meaning == NoContent:
 		return FailedBeforeContent

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
+	"github.com/caddy-retry/caddy-retry/internal/progress"
 	"github.com/caddy-retry/caddy-retry/internal/queue/decision"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -25,7 +25,7 @@ type verdict struct {
 
 func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began, now time.Time) verdict {
 	start := cmp.Or(d.Start, began.UTC())
-	sequence := policies.Restore(moduleonly.Progress{Policy: d.Policy, Attempts: d.Attempts, Start: start})
+	sequence := policies.Restore(progress.Progress{Policy: d.Policy, Attempts: d.Attempts, Start: start})
 	f := failure(request, o)
 	f.Attempt, f.Start, f.Now = d.Attempts, start, now
 	if o.HeldBack {

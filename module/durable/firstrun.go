@@ -10,7 +10,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
@@ -72,7 +71,7 @@ func (f firstRun) settle(result subroute.Recorded) {
 	switch {
 	case answer == nil, result.HeldBack, result.Kind != policy.KindStatus && answer.Status >= http.StatusBadRequest:
 		f.withoutAnswer(result.Level, "no answer came")
-	case moduleonly.HasStatus(f.handler.values.Refusals, answer.Status):
+	case policy.HasStatus(f.handler.values.Refusals, answer.Status):
 		f.withoutAnswer(result.Level, "an attempt before the refusal may have been carried out")
 	case result.BrokeOff, answer.Status == http.StatusSwitchingProtocols:
 		f.withoutAnswer(outcome.MayHaveRun, "the response broke off")

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -68,7 +68,7 @@ func (f *failureFlags) build() (*policy.Failure, error) {
 }
 
 // showBody lets rules see the body as the transport would. It reports false for a stream that is handed on with nothing to judge.
-func (f *failureFlags) showBody(failure *policy.Failure, set *policy.Set, values *option.Values) bool {
+func (f *failureFlags) showBody(failure *policy.Failure, set *policy.Set, values *config.Values) bool {
 	res, body, limit := failure.Response, strings.NewReader(f.body), cmp.Or(values.InspectLimit, policy.DefaultInspectLimit)
 	switch {
 	case res == nil:

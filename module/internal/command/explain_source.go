@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/tidwall/gjson"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -38,7 +38,7 @@ func (s *sourceFlags) load() (*subject, error) {
 	case s.dir != "" && (s.file != "" || s.adapter != ""):
 		return nil, errors.New("give --config or --policy-dir, not both")
 	case s.dir != "":
-		values, err := (&option.Config{Name: s.name, Tags: s.tags, Label: s.labels, PolicyDir: s.dir}).Compile()
+		values, err := (&config.Config{Name: s.name, Tags: s.tags, Label: s.labels, PolicyDir: s.dir}).Compile()
 		return &subject{Values: values}, err
 	case s.tags != nil || s.labels != nil:
 		return nil, errors.New("--tag and --label go with --policy-dir; a configuration has its own")
@@ -63,7 +63,7 @@ func (s *sourceFlags) load() (*subject, error) {
 
 // subject is a transport or a queue.
 type subject struct {
-	*option.Values
+	*config.Values
 	isQueue bool
 }
 
@@ -96,9 +96,9 @@ func compile(object gjson.Result) (*subject, error) {
 			return nil, fmt.Errorf("retry_queue: %w", err)
 		}
 		values, err := q.Compile()
-		return &subject{&option.Values{Policies: values.Policies}, true}, err
+		return &subject{&config.Values{Policies: values.Policies}, true}, err
 	}
-	var c option.Config
+	var c config.Config
 	if err := json.Unmarshal(options, &c); err != nil {
 		return nil, fmt.Errorf("transport retry: %w", err)
 	}

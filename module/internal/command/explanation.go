@@ -9,8 +9,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/internal/queue/decision"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/failover"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
@@ -77,7 +77,7 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 		}
 		e.Attempts, e.Policy, e.Reason, e.Hint = f.Attempt, d.Policy, d.Reason, duration{d.Hint}
 		if d.Reason != "" {
-			e.Flagged = of.OnExhausted == option.Flag &&
+			e.Flagged = of.OnExhausted == config.Flag &&
 				failover.ForbidsClientRetries(&transport.Outcome{Reason: d.Reason, Retries: f.Attempt - 1, Waited: total, Hint: d.Hint})
 			break
 		}

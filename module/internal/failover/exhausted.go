@@ -6,7 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -15,10 +15,10 @@ import (
 func (t *Trip) OnExhausted(req *http.Request, result transport.Result) (*http.Response, error) {
 	res, outcome, mode := result.Response, result.Outcome, t.proxy.options.OnExhausted
 	switch {
-	case outcome == nil || mode == option.Pass:
-	case mode == option.Flag && res == nil:
+	case outcome == nil || mode == config.Pass:
+	case mode == config.Flag && res == nil:
 		forbidRetries(t.header(), outcome) // Caddy writes the 502 or 504 with these
-	case mode == option.Flag:
+	case mode == config.Flag:
 		flag(res, outcome)
 	case res == nil || !ranOut(outcome.Reason):
 	case t.bodyWouldSeemEmpty(req):

@@ -16,7 +16,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
 
-	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
@@ -32,7 +32,7 @@ type Options struct {
 	Busy func(*http.Request) func(address string) bool
 	// Holds says that a load control can hold a request and then refuse it. Throttles says that it may do so with 429.
 	Holds, Throttles bool
-	OnExhausted      option.Exhausted
+	OnExhausted      config.Exhausted
 }
 
 // Proxy is the reverse_proxy around one transport.
@@ -116,7 +116,7 @@ func (p *Proxy) warn(logger *zap.Logger) {
 	if passive.UnhealthyLatency > 0 {
 		logger.Warn("unhealthy_latency measures all attempts at an upstream together with the waits between them")
 	}
-	if p.options.OnExhausted == option.Error {
+	if p.options.OnExhausted == config.Error {
 		logger.Warn("passive health checks count each on_exhausted error as a failure of the upstream")
 	}
 	if p.options.Throttles && isUnhealthy(passive, http.StatusTooManyRequests) {

@@ -3,7 +3,6 @@ package fallback
 import (
 	"net/http"
 
-	"github.com/caddy-retry/caddy-retry/internal/moduleonly"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -33,13 +32,13 @@ func (h *Handler) reasonToLeave(r outcome.Report, status int, failed bool) reaso
 		return heldBack
 	case unanswered && r.Level <= outcome.Refused:
 		return unreached
-	case r.Last.Meaning == outcome.NotCarriedOut, !broke && moduleonly.HasStatus(h.values.Refusals, status):
+	case r.Last.Meaning == outcome.NotCarriedOut, !broke && policy.HasStatus(h.values.Refusals, status):
 		return refused
 	case r.Last.Meaning == outcome.NoContent:
 		return noContent
 	case broke:
 		return broken
-	case moduleonly.HasStatus(h.values.Status, status):
+	case policy.HasStatus(h.values.Status, status):
 		return badStatus
 	}
 	return ""

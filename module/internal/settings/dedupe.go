@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -22,18 +23,18 @@ type Dedupe struct {
 	// The request header with the key. Default: Idempotency-Key.
 	Header string `json:"header,omitempty"`
 	// Placeholders that say who the caller is. Default: Authorization, X-Api-Key and Caddy's user id.
-	Scope option.List `json:"scope,omitzero"`
+	Scope config.List `json:"scope,omitzero"`
 	// Answers a POST or PATCH without a key with 400. Default: off.
-	Require option.Switch `json:"require,omitempty"`
+	Require config.Switch `json:"require,omitempty"`
 	// How long a key is kept after its request has ended. Default: 24h.
-	TTL option.Duration `json:"ttl,omitempty"`
+	TTL config.Duration `json:"ttl,omitempty"`
 	// How long a repeat waits for the first request. Default: 30s.
-	MaxWait option.Duration `json:"max_wait,omitempty"`
+	MaxWait config.Duration `json:"max_wait,omitempty"`
 	// Statuses that mean "not carried out", which free the key; or none. Default: 429.
-	Refusals option.List `json:"refusals,omitzero"`
+	Refusals config.List `json:"refusals,omitzero"`
 	Limits
 	// Says that the upstream honours the key too, so an unknown outcome may run again. Default: off.
-	UpstreamDedupes option.Switch `json:"upstream_dedupes,omitempty"`
+	UpstreamDedupes config.Switch `json:"upstream_dedupes,omitempty"`
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.
@@ -76,9 +77,9 @@ func (d *Dedupe) Compile() (*DedupeValues, error) {
 	check := new(option.Checker)
 	v := &DedupeValues{
 		Name: cmp.Or(d.Name, "default"), Header: http.CanonicalHeaderKey(cmp.Or(d.Header, "Idempotency-Key")),
-		Require: check.Enabled("require", d.Require), UpstreamDedupes: check.Enabled("upstream_dedupes", d.UpstreamDedupes),
-		TTL:      cmp.Or(check.Duration("ttl", d.TTL, option.AboveZero), 24*time.Hour),
-		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", d.MaxWait, option.OrZero), 30*time.Second)),
+		Require: check.Enabled("require", string(d.Require)), UpstreamDedupes: check.Enabled("upstream_dedupes", string(d.UpstreamDedupes)),
+		TTL:      cmp.Or(check.Duration("ttl", string(d.TTL), option.AboveZero), 24*time.Hour),
+		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(d.MaxWait), option.OrZero), 30*time.Second)),
 		Refusals: failureStatus(check, "refusals", d.Refusals, "429"),
 	}
 	v.MaxBody, v.MaxResponse = d.compile(check)

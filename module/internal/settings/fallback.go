@@ -2,6 +2,7 @@ package settings
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -20,17 +22,17 @@ type Fallback struct {
 	// ordered, or rotate to start each request at the next target. Default: ordered.
 	Strategy string `json:"strategy,omitempty"`
 	// Statuses that mean "not carried out", after which any request moves on; or none. Default: 429.
-	Refusals option.List `json:"refusals,omitzero"`
+	Refusals config.List `json:"refusals,omitzero"`
 	// Statuses after which only a request that is safe to repeat moves on; or none. Default: 408 5xx.
-	Status option.List `json:"status,omitzero"`
+	Status config.List `json:"status,omitzero"`
 	// More methods that are always safe to repeat.
-	AssumeIdempotent option.List `json:"assume_idempotent,omitzero"`
+	AssumeIdempotent config.List `json:"assume_idempotent,omitzero"`
 	// How long a target is skipped after three failures in a row. Default: 10s.
-	Bench option.Duration `json:"bench,omitempty"`
+	Bench config.Duration `json:"bench,omitempty"`
 	// How long one request may wait, in all, for a target to come free. Default: 30s.
-	MaxWait option.Duration `json:"max_wait,omitempty"`
+	MaxWait config.Duration `json:"max_wait,omitempty"`
 	// Limits on the recording of request bodies.
-	Replay option.Replay `json:"replay,omitzero"`
+	Replay config.Replay `json:"replay,omitzero"`
 	// Two or more, in order of choice.
 	Target Targets `json:"target,omitempty"`
 }
@@ -59,7 +61,7 @@ func (f *Fallback) Parse(h httpcaddyfile.Helper) error {
 	if h.NextArg() {
 		return h.Errf("retry_fallback takes no arguments, but got %q; put options in a { block }", h.Val())
 	}
-	accepted := append(option.Without(option.Of(f), "target"), option.Option{Name: "target", Field: &targetBlocks{&f.Target, h}})
+	accepted := option.Replace(option.Of(f), "target", &targetBlocks{&f.Target, h})
 	return option.ParseBlock(h.Dispenser, accepted, func() error { _, err := f.Compile(); return err })
 }
 
@@ -69,7 +71,7 @@ type FallbackValues struct {
 	Rotate           bool
 	Refusals, Status []policy.StatusRange
 	Bench, MaxWait   time.Duration
-	Transport        *option.Values // has replay and assume_idempotent
+	Transport        *config.Values // has replay and assume_idempotent
 }
 
 // Compile checks all but the targets' routes. Its error joins a fault for each mistake.
@@ -79,10 +81,10 @@ func (f *Fallback) Compile() (*FallbackValues, error) {
 		Name: cmp.Or(f.Name, "default"), Rotate: strings.EqualFold(f.Strategy, "rotate"),
 		Refusals: failureStatus(check, "refusals", f.Refusals, "429"),
 		Status:   failureStatus(check, "status", f.Status, "408", "5xx"),
-		Bench:    cmp.Or(check.Duration("bench", f.Bench, option.AboveZero), 10*time.Second),
-		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", f.MaxWait, option.OrZero), 30*time.Second)),
+		Bench:    cmp.Or(check.Duration("bench", string(f.Bench), option.AboveZero), 10*time.Second),
+		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(f.MaxWait), option.OrZero), 30*time.Second)),
 		// The next target has never seen an idempotency key.
-		Transport: check.Transport(&option.Config{Replay: f.Replay, AssumeIdempotent: f.AssumeIdempotent, IdempotencyHeaders: option.List{}}),
+		Transport: asTransport(check, config.Config{Replay: f.Replay, AssumeIdempotent: f.AssumeIdempotent, IdempotencyHeaders: config.List{}}),
 	}
 	check.Note("name", CheckName(v.Name))
 	if f.Strategy != "" && !v.Rotate && !strings.EqualFold(f.Strategy, "ordered") {
@@ -97,7 +99,19 @@ func (f *Fallback) Compile() (*FallbackValues, error) {
 	return v, check.Err()
 }
 
-func failureStatus(check *option.Checker, name string, words option.List, otherwise ...string) []policy.StatusRange {
+// asTransport checks the options that a handler shares with the transport.
+func asTransport(check *option.Checker, c config.Config) *config.Values {
+	values, err := c.Compile()
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, each := range joined.Unwrap() {
+			fault, _ := errors.AsType[*config.Fault](each)
+			check.Note(fault.Option, fault.Err)
+		}
+	}
+	return values
+}
+
+func failureStatus(check *option.Checker, name string, words config.List, otherwise ...string) []policy.StatusRange {
 	if words == nil {
 		words = otherwise
 	}

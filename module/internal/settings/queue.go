@@ -14,16 +14,17 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
 // Queue is the JSON form of retry_queue.
 type Queue struct {
 	// Of these, a queue has the name, attempt_timeout, and those that choose failures and waits.
-	option.Config
+	config.Config
 
 	// Attempts at once, on one instance. Default: 16.
-	Concurrency option.Number `json:"concurrency,omitempty"`
+	Concurrency config.Number `json:"concurrency,omitempty"`
 	// A placeholder. Requests with one value are delivered one at a time, in order. Default: none.
 	OrderBy string `json:"order_by,omitempty"`
 	// continue, or stop to make a dead delivery hold the later ones with its value. Default: continue.
@@ -31,14 +32,14 @@ type Queue struct {
 	// A placeholder by which a sender's repeat is known, or none. Default: {header.Idempotency-Key}.
 	UniqueBy string `json:"unique_by,omitempty"`
 	// How long a client waits for the upstream's own answer before it gets a 202. Default: none.
-	Wait option.Duration `json:"wait,omitempty"`
+	Wait config.Duration `json:"wait,omitempty"`
 	// How long a delivered request is kept. Default: 24h.
-	Keep option.Duration `json:"keep,omitempty"`
+	Keep config.Duration `json:"keep,omitempty"`
 	// How long a dead or canceled one is kept. Default: 14d.
-	KeepDead option.Duration `json:"keep_dead,omitempty"`
+	KeepDead config.Duration `json:"keep_dead,omitempty"`
 	Limits
 	// With this many deliveries that have not ended, a request gets 503. Default: 1000000.
-	MaxPending option.Number `json:"max_pending,omitempty"`
+	MaxPending config.Number `json:"max_pending,omitempty"`
 	// The routes that make each attempt.
 	Deliver Routes `json:"deliver"`
 }
@@ -68,7 +69,7 @@ var sharedWithTransport = []string{
 // Accepts lists the options beside the name.
 func (q *Queue) Accepts() []option.Option {
 	return slices.DeleteFunc(option.Of(q), func(o option.Option) bool {
-		return slices.Contains(q.Options(), o) && !slices.Contains(sharedWithTransport, o.Name)
+		return slices.Contains(option.Of(&q.Config), o) && !slices.Contains(sharedWithTransport, o.Name)
 	})
 }
 
@@ -119,15 +120,15 @@ func (q *Queue) Compile() (*QueueValues, error) {
 	check.Note("name", CheckName(q.Name))
 	v := &QueueValues{
 		Policies:       q.policies(check),
-		AttemptTimeout: cmp.Or(check.Duration("attempt_timeout", q.AttemptTimeout, option.AboveZero), 30*time.Second),
-		Keep:           cmp.Or(check.Duration("keep", q.Keep, option.AboveZero), 24*time.Hour),
-		KeepDead:       cmp.Or(check.Duration("keep_dead", q.KeepDead, option.AboveZero), 14*24*time.Hour),
+		AttemptTimeout: cmp.Or(check.Duration("attempt_timeout", string(q.AttemptTimeout), option.AboveZero), 30*time.Second),
+		Keep:           cmp.Or(check.Duration("keep", string(q.Keep), option.AboveZero), 24*time.Hour),
+		KeepDead:       cmp.Or(check.Duration("keep_dead", string(q.KeepDead), option.AboveZero), 14*24*time.Hour),
 		Concurrency:    count(check, "concurrency", q.Concurrency, 16, 10_000),
 		MaxPending:     count(check, "max_pending", q.MaxPending, 1_000_000, 1e12),
 		StopOnDead:     strings.EqualFold(q.OnDead, "stop"),
 	}
 	v.MaxBody, v.MaxResponse = q.compile(check)
-	v.Wait = max(0, check.Duration("wait", option.UnlessOff(q.Wait), option.OrZero))
+	v.Wait = max(0, check.Duration("wait", string(option.UnlessOff(q.Wait)), option.OrZero))
 	if option.UnlessOff(q.OrderBy) != "" {
 		v.OrderBy = template(check, "order_by", q.OrderBy)
 	}
@@ -150,14 +151,14 @@ func (q *Queue) policies(check *option.Checker) policy.Config {
 	c := q.Config
 	c.AttemptTimeout = "" // which here cannot be none
 	if c.Status == nil {
-		c.Status = option.List{"408", "429", "5xx"}
+		c.Status = config.List{"408", "429", "5xx"}
 	}
 	if c.Errors == nil {
-		c.Errors = option.List{"refused", "dns", "tls", "certificate", "reset", "timeout", "truncated", "other"}
+		c.Errors = config.List{"refused", "dns", "tls", "certificate", "reset", "timeout", "truncated", "other"}
 	}
 	c.MaxAttempts, c.InitialDelay = cmp.Or(c.MaxAttempts, "unlimited"), cmp.Or(c.InitialDelay, "1s")
 	c.MaxElapsedTime, c.MaxRetryAfter = cmp.Or(c.MaxElapsedTime, "72h"), cmp.Or(c.MaxRetryAfter, "1h")
-	p := check.Transport(&c).Policies
+	p := asTransport(check, c).Policies
 	if p.Settings.MaxDelay == nil {
 		for i := range p.Policies {
 			if !p.Policies[i].Deny {

@@ -15,19 +15,20 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 )
 
 // Limits bound what is stored of one request.
 type Limits struct {
 	// A larger request body gets 413. Default: 10MiB.
-	MaxBody option.Number `json:"max_body,omitempty"`
+	MaxBody config.Number `json:"max_body,omitempty"`
 	// The most that is stored of a response body. Default: 1MiB.
-	MaxResponse option.Number `json:"max_response,omitempty"`
+	MaxResponse config.Number `json:"max_response,omitempty"`
 }
 
 func (l Limits) compile(check *option.Checker) (body, response int64) {
-	size := func(name string, text option.Number, otherwise int64) int64 {
-		n := check.Size(name, text, option.OrZero)
+	size := func(name string, text config.Number, otherwise int64) int64 {
+		n := check.Size(name, string(text), option.OrZero)
 		if n > 512<<20 { // both databases end at 1 GB
 			check.Refuse(name, string(text), "at most 512MiB")
 		}
@@ -45,7 +46,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-func count(check *option.Checker, name string, text option.Number, otherwise, most int64) int64 {
+func count(check *option.Checker, name string, text config.Number, otherwise, most int64) int64 {
 	if text == "" {
 		return otherwise
 	}

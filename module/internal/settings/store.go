@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
 )
 
 // Store is the JSON form of the app retry_store. Its values may hold {env.*} and {file.*} placeholders,
@@ -20,7 +21,7 @@ type Store struct {
 	// The URL of a PostgreSQL database, in place of SQLite.
 	Postgres string `json:"postgres,omitempty"`
 	// The first encrypts what is stored. The others are older ones, which only decrypt.
-	Secret option.List `json:"secret,omitzero"`
+	Secret config.List `json:"secret,omitzero"`
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.

@@ -65,18 +65,6 @@ func (t Target) check(earlier Targets) error {
 	return nil
 }
 
-// UnmarshalJSON refuses unknown and repeated options by name.
-func (ts *Targets) UnmarshalJSON(data []byte) error {
-	for _, item := range gjson.ParseBytes(data).Array() {
-		var t Target
-		if err := option.DecodeJSON([]byte(item.Raw), option.Of(&t)); err != nil {
-			return fmt.Errorf("item %d: %w", len(*ts)+1, err)
-		}
-		*ts = append(*ts, t)
-	}
-	return nil
-}
-
 // UnmarshalJSON takes a value that is no string as the JSON that it is.
 func (s *JSONSets) UnmarshalJSON(data []byte) error {
 	for _, item := range gjson.ParseBytes(data).Array() {

@@ -1,7 +1,8 @@
-package option
+package config
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -60,27 +62,30 @@ type Values struct {
 	}
 }
 
-// Compile checks all that can be checked without the file system. Its error joins a [*Fault] for each mistake.
-func (c *Config) Compile() (*Values, error) {
-	check := new(Checker)
-	v := check.Transport(c)
-	return v, check.Err()
+// Fault is a mistake in one option.
+type Fault struct {
+	Option string // with the blocks around it: "policy slow: max_attempts"
+	Err    error
 }
 
-// Transport reads the options of a transport, or those that a handler shares with one.
-func (check *Checker) Transport(c *Config) *Values {
+func (f *Fault) Error() string { return (*option.Fault)(f).Error() }
+func (f *Fault) Unwrap() error { return f.Err }
+
+// Compile checks all that can be checked without the file system. Its error joins a [*Fault] for each mistake.
+func (c *Config) Compile() (*Values, error) {
+	check := new(option.Checker)
 	v := &Values{
 		Policies:       c.policies(check),
-		AttemptTimeout: check.Duration("attempt_timeout", UnlessOff(c.AttemptTimeout), AboveZero),
-		TotalTimeout:   check.Duration("total_timeout", UnlessOff(c.TotalTimeout), AboveZero),
-		IdleTimeout:    check.Duration("idle_timeout", UnlessOff(c.IdleTimeout), AboveZero),
-		InspectTimeout: check.Duration("inspect_timeout", c.InspectTimeout, AboveZero),
-		InspectLimit:   check.Size("inspect_limit", c.InspectLimit, AboveZero),
-		HoldResponse:   check.Size("hold_response", UnlessOff(c.HoldResponse), AboveZero),
+		AttemptTimeout: check.Duration("attempt_timeout", string(option.UnlessOff(c.AttemptTimeout)), option.AboveZero),
+		TotalTimeout:   check.Duration("total_timeout", string(option.UnlessOff(c.TotalTimeout)), option.AboveZero),
+		IdleTimeout:    check.Duration("idle_timeout", string(option.UnlessOff(c.IdleTimeout)), option.AboveZero),
+		InspectTimeout: check.Duration("inspect_timeout", string(c.InspectTimeout), option.AboveZero),
+		InspectLimit:   check.Size("inspect_limit", string(c.InspectLimit), option.AboveZero),
+		HoldResponse:   check.Size("hold_response", string(option.UnlessOff(c.HoldResponse)), option.AboveZero),
 		OnExhausted:    cmp.Or(Exhausted(strings.ToLower(c.OnExhausted)), Pass),
-		AttemptHeader:  UnlessOff(c.AttemptHeader),
-		Failover:       check.Enabled("failover", cmp.Or(c.Failover, on)),
-		Resume:         check.Enabled("resume", cmp.Or(c.Resume, on)),
+		AttemptHeader:  option.UnlessOff(c.AttemptHeader),
+		Failover:       check.Enabled("failover", string(cmp.Or(c.Failover, "on"))),
+		Resume:         check.Enabled("resume", string(cmp.Or(c.Resume, "on"))),
 	}
 	if !utf8.ValidString(c.Name) {
 		check.Refuse("name", c.Name, "text in UTF-8")
@@ -98,29 +103,33 @@ func (check *Checker) Transport(c *Config) *Values {
 	v.Breaker, v.Limits = c.Breaker.compile(check), c.Limit.compile(check)
 	c.Hedge.compile(check, v)
 	c.Stream.compile(check, v)
-	return v
+	var faults []error
+	for _, fault := range check.Faults {
+		faults = append(faults, (*Fault)(fault))
+	}
+	return v, errors.Join(faults...)
 }
 
-func (c *Config) checkAttemptHeader(check *Checker) {
+func (c *Config) checkAttemptHeader(check *option.Checker) {
 	taken := append([]string{
 		"Host", "Content-Length", "Transfer-Encoding", "Connection", "Idempotency-Key", "X-Idempotency-Key",
 	}, c.IdempotencyHeaders...)
-	if name := UnlessOff(c.AttemptHeader); name != "" && (!httpguts.ValidHeaderFieldName(name) ||
+	if name := option.UnlessOff(c.AttemptHeader); name != "" && (!httpguts.ValidHeaderFieldName(name) ||
 		slices.ContainsFunc(taken, func(other string) bool { return strings.EqualFold(other, name) })) {
 		check.Refuse("attempt_header", name, "a header name that has no other meaning, such as X-Attempt")
 	}
 }
 
-func (r Replay) compile(check *Checker, v *Values) {
-	v.Replay.MaxSize = check.Size("replay: max_size", r.MaxSize, OrZero)
-	v.Replay.Memory = check.Size("replay: memory", r.Memory, OrZero)
-	v.Replay.TotalMemory = check.Size("replay: total_memory", r.TotalMemory, OrZero)
-	v.Replay.TotalDisk = check.Size("replay: total_disk", r.TotalDisk, OrZero)
+func (r Replay) compile(check *option.Checker, v *Values) {
+	v.Replay.MaxSize = check.Size("replay: max_size", string(r.MaxSize), option.OrZero)
+	v.Replay.Memory = check.Size("replay: memory", string(r.Memory), option.OrZero)
+	v.Replay.TotalMemory = check.Size("replay: total_memory", string(r.TotalMemory), option.OrZero)
+	v.Replay.TotalDisk = check.Size("replay: total_disk", string(r.TotalDisk), option.OrZero)
 	v.Replay.Dir = r.Dir
 }
 
-func (h Hedge) compile(check *Checker, v *Values) {
-	if UnlessOff(h.Delay) == "" {
+func (h Hedge) compile(check *option.Checker, v *Values) {
+	if option.UnlessOff(h.Delay) == "" {
 		if len(h.Methods) > 0 {
 			check.Note("hedge", errOffWithOptions)
 		}
@@ -130,7 +139,7 @@ func (h Hedge) compile(check *Checker, v *Values) {
 	if number, ok := strings.CutPrefix(strings.ToLower(string(h.Delay)), "p"); ok {
 		v.Hedge.Percentile, err = strconv.ParseFloat(number, 64)
 	} else {
-		v.Hedge.Delay, err = parseDuration(string(h.Delay))
+		v.Hedge.Delay, err = option.ParseDuration(string(h.Delay))
 	}
 	if err != nil || v.Hedge.Delay <= 0 && !(1 <= v.Hedge.Percentile && v.Hedge.Percentile < 100) {
 		check.Refuse("hedge", string(h.Delay), "a duration above zero, such as 50ms, or a percentile from p1 to p99.9")
@@ -139,10 +148,10 @@ func (h Hedge) compile(check *Checker, v *Values) {
 	checkNamedMethods(check, "hedge", h.Methods)
 }
 
-func checkNamedMethods(check *Checker, option string, methods []string) {
+func checkNamedMethods(check *option.Checker, name string, methods []string) {
 	for _, method := range methods {
 		if !httpguts.ValidHeaderFieldName(method) || strings.Contains(method, "*") {
-			check.Refuse(option, method, "methods by name, such as "+http.MethodPut+" "+http.MethodPost)
+			check.Refuse(name, method, "methods by name, such as "+http.MethodPut+" "+http.MethodPost)
 		}
 	}
 }

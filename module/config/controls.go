@@ -1,4 +1,4 @@
-package option
+package config
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 )
 
 // Budget is a bucket of tokens for each upstream. In JSON it is an object, or a switch.
@@ -22,25 +23,21 @@ type Budget struct {
 	PerSecond Number `json:"per_second,omitempty"`
 }
 
-// Options lists what b accepts.
-func (b *Budget) Options() []Option { return Of(b) }
-func (b *Budget) state() *Switch    { return &b.State }
-
 // MarshalJSON writes the switch if it is off, and otherwise the options.
 func (b Budget) MarshalJSON() ([]byte, error) {
 	type options Budget
 	return marshalSwitched(b.State, options(b))
 }
 
-func (b Budget) compile(check *Checker, v *Values) {
-	v.Budget.On = check.Enabled("budget", cmp.Or(b.State, on))
-	v.Budget.Burst = check.number("budget: burst", b.Burst, AboveZero)
-	v.Budget.PerSuccess = check.number("budget: per_success", b.PerSuccess, OrZero)
-	v.Budget.PerSecond = check.number("budget: per_second", b.PerSecond, OrZero)
+func (b Budget) compile(check *option.Checker, v *Values) {
+	v.Budget.On = check.Enabled("budget", string(cmp.Or(b.State, "on")))
+	v.Budget.Burst = check.Number("budget: burst", string(b.Burst), option.AboveZero)
+	v.Budget.PerSuccess = check.Number("budget: per_success", string(b.PerSuccess), option.OrZero)
+	v.Budget.PerSecond = check.Number("budget: per_second", string(b.PerSecond), option.OrZero)
 	if 0 < v.Budget.Burst && v.Budget.Burst < 1 {
 		check.Refuse("budget: burst", string(b.Burst), "1 or more, since a retry takes a whole token")
 	}
-	if b.State.is(off) && b != (Budget{State: b.State}) {
+	if option.IsOff(b.State) && b != (Budget{State: b.State}) {
 		check.Note("budget", errOffWithOptions)
 	}
 }
@@ -60,23 +57,19 @@ type Cooldown struct {
 	Shared Switch `json:"shared,omitempty"`
 }
 
-// Options lists what c accepts.
-func (c *Cooldown) Options() []Option { return Of(c) }
-func (c *Cooldown) state() *Switch    { return &c.State }
-
 // MarshalJSON writes the switch if it is off, and otherwise the options.
 func (c Cooldown) MarshalJSON() ([]byte, error) {
 	type options Cooldown
 	return marshalSwitched(c.State, options(c))
 }
 
-func (c Cooldown) compile(check *Checker, v *Values) {
-	v.Cooldown.On = check.Enabled("cooldown", c.State)
-	v.Cooldown.Shared = check.Enabled("cooldown: shared", c.Shared)
-	v.Cooldown.MaxWait = check.Duration("cooldown: max_wait", c.MaxWait, OrZero)
-	v.Cooldown.MaxDuration = check.Duration("cooldown: max_duration", c.MaxDuration, AboveZero)
-	v.Cooldown.Key = check.key("cooldown: key", c.Key)
-	if c.State.is(off) && c != (Cooldown{State: c.State}) {
+func (c Cooldown) compile(check *option.Checker, v *Values) {
+	v.Cooldown.On = check.Enabled("cooldown", string(c.State))
+	v.Cooldown.Shared = check.Enabled("cooldown: shared", string(c.Shared))
+	v.Cooldown.MaxWait = check.Duration("cooldown: max_wait", string(c.MaxWait), option.OrZero)
+	v.Cooldown.MaxDuration = check.Duration("cooldown: max_duration", string(c.MaxDuration), option.AboveZero)
+	v.Cooldown.Key = checkKey(check, "cooldown: key", c.Key)
+	if option.IsOff(c.State) && c != (Cooldown{State: c.State}) {
 		check.Note("cooldown", errOffWithOptions)
 	}
 }
@@ -87,10 +80,6 @@ type Breaker struct {
 	// The longest that one request is held; 0 refuses at once. Default: 10s.
 	MaxWait Duration `json:"max_wait,omitempty"`
 }
-
-// Options lists what b accepts.
-func (b *Breaker) Options() []Option { return Of(b) }
-func (b *Breaker) state() *Switch    { return &b.State }
 
 // MarshalJSON writes the switch if it is off, and otherwise the options.
 func (b Breaker) MarshalJSON() ([]byte, error) {
@@ -104,11 +93,11 @@ type BreakerValues struct {
 	MaxWait time.Duration
 }
 
-func (b Breaker) compile(check *Checker) BreakerValues {
-	if b.State.is(off) && b.MaxWait != "" {
+func (b Breaker) compile(check *option.Checker) BreakerValues {
+	if option.IsOff(b.State) && b.MaxWait != "" {
 		check.Note("breaker", errOffWithOptions)
 	}
-	return BreakerValues{check.Enabled("breaker", b.State), check.Duration("breaker: max_wait", b.MaxWait, OrZero)}
+	return BreakerValues{check.Enabled("breaker", string(b.State)), check.Duration("breaker: max_wait", string(b.MaxWait), option.OrZero)}
 }
 
 // Limit is a known limit of each upstream. It needs a rate, a concurrency, or both.
@@ -126,18 +115,10 @@ type Limit struct {
 // Limits is a list of limits. In JSON one may stand for it.
 type Limits []Limit
 
-// Options lists what l accepts.
-func (l *Limit) Options() []Option { return Of(l) }
-
 // Newest is what a [Fault] calls the last of the limits.
 //
-// Deprecated: It is for this module's own parser.
-func (ls Limits) Newest() string {
-	if len(ls) == 1 {
-		return "limit"
-	}
-	return fmt.Sprint("limit ", len(ls))
-}
+// Deprecated: It is for this module's own use.
+func (ls Limits) Newest() string { return option.Numbered("limit", len(ls)) }
 
 // LimitValues is a checked [Limit].
 type LimitValues struct {
@@ -146,10 +127,10 @@ type LimitValues struct {
 	Key               string
 }
 
-func (ls Limits) compile(check *Checker) (all []LimitValues) {
+func (ls Limits) compile(check *option.Checker) (all []LimitValues) {
 	for i, l := range ls {
-		name := ls[:i+1].Newest()
-		v := LimitValues{Key: check.key(name+": key", l.Key), MaxWait: check.Duration(name+": max_wait", l.MaxWait, OrZero)}
+		name := option.Numbered("limit", i+1)
+		v := LimitValues{Key: checkKey(check, name+": key", l.Key), MaxWait: check.Duration(name+": max_wait", string(l.MaxWait), option.OrZero)}
 		var ok bool
 		v.Rate, v.Period, ok = parseRate(l.Rate)
 		if !ok && l.Rate != "" {
@@ -184,13 +165,13 @@ func parseRate(text string) (n int, period time.Duration, ok bool) {
 		per = "1" + per
 	}
 	n, ok = parseCount(count)
-	period, err := parseDuration(per)
+	period, err := option.ParseDuration(per)
 	return n, period, ok && err == nil && period > 0 && period <= 366*24*time.Hour
 }
 
-func (check *Checker) key(option, text string) string {
+func checkKey(check *option.Checker, name, text string) string {
 	if text != "" && (!strings.Contains(text, "{") || !strings.Contains(text, "}")) {
-		check.Refuse(option, text, "a placeholder, such as {http.request.header.Authorization}")
+		check.Refuse(name, text, "a placeholder, such as {http.request.header.Authorization}")
 	}
 	return text
 }

@@ -1,4 +1,4 @@
-package option
+package config
 
 import (
 	"cmp"
@@ -8,10 +8,11 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-func (c *Config) policies(check *Checker) policy.Config {
+func (c *Config) policies(check *option.Checker) policy.Config {
 	p := policy.Config{
 		Name: cmp.Or(c.Name, "default"), Tags: c.Tags, Labels: c.Label, Dir: c.PolicyDir, Presets: c.Preset,
 		Settings: c.compile(check, ""), AssumeIdempotent: c.AssumeIdempotent,
@@ -43,7 +44,7 @@ func (c *Config) policies(check *Checker) policy.Config {
 	}
 
 	if presets := (policy.Config{Presets: c.Preset}); c.Preset != nil {
-		if len(check.faults) == 0 {
+		if len(check.Faults) == 0 {
 			presets.Policies = p.Policies // whose names may clash with theirs
 		}
 		_, err := policy.New(presets)
@@ -52,7 +53,7 @@ func (c *Config) policies(check *Checker) policy.Config {
 	return p
 }
 
-func (c *Config) idempotencyHeaders(check *Checker) []string {
+func (c *Config) idempotencyHeaders(check *option.Checker) []string {
 	if len(c.IdempotencyHeaders) == 1 && strings.EqualFold(c.IdempotencyHeaders[0], "none") {
 		return []string{}
 	}
@@ -64,7 +65,7 @@ func (c *Config) idempotencyHeaders(check *Checker) []string {
 	return c.IdempotencyHeaders
 }
 
-func (d Deny) compile(check *Checker, block string) policy.Policy {
+func (d Deny) compile(check *option.Checker, block string) policy.Policy {
 	p := policy.Policy{Name: d.Name, Methods: d.Methods, Rule: d.Rule}
 	p.Status, p.Errors = failures(check, block, d.Status, d.Errors)
 	if d.Methods != nil && len(d.Methods) == 0 {
@@ -75,7 +76,7 @@ func (d Deny) compile(check *Checker, block string) policy.Policy {
 	return p
 }
 
-func failures(check *Checker, block string, status, kinds List) ([]policy.StatusRange, []policy.Kind) {
+func failures(check *option.Checker, block string, status, kinds List) ([]policy.StatusRange, []policy.Kind) {
 	ranges, err := policy.ParseStatus(status...)
 	check.Note(block+"status", err)
 	parsed, err := policy.ParseKinds(kinds...)
@@ -83,22 +84,22 @@ func failures(check *Checker, block string, status, kinds List) ([]policy.Status
 	return ranges, parsed
 }
 
-func (s *Settings) compile(check *Checker, block string) (compiled policy.Settings) {
-	for _, option := range Of(s) {
+func (s *Settings) compile(check *option.Checker, block string) (compiled policy.Settings) {
+	for _, setting := range option.Of(s) {
 		var text string
-		switch field := option.Field.(type) {
+		switch field := setting.Field.(type) {
 		case *string:
 			text = *field
 		case *Number:
 			text = string(*field)
 		case *Duration:
 			text = string(*field)
-			if d, err := parseDuration(text); err == nil && d > 0 {
+			if d, err := option.ParseDuration(text); err == nil && d > 0 {
 				text = d.String() // Caddy knows days
 			}
 		}
 		if text != "" {
-			check.Note(block+option.Name, compiled.Set(option.Name, text))
+			check.Note(block+setting.Name, compiled.Set(setting.Name, text))
 		}
 	}
 	return compiled

@@ -1,6 +1,9 @@
-package option
+package config
 
-import "github.com/caddy-retry/caddy-retry/policy"
+import (
+	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/policy"
+)
 
 // Stream holds an event stream back until its first content. In JSON it is an object, or a switch.
 type Stream struct {
@@ -13,23 +16,19 @@ type Stream struct {
 	Prelude string `json:"prelude,omitempty"`
 }
 
-// Options lists what s accepts.
-func (s *Stream) Options() []Option { return Of(s) }
-func (s *Stream) state() *Switch    { return &s.State }
-
 // MarshalJSON writes the switch if it is off, and otherwise the options.
 func (s Stream) MarshalJSON() ([]byte, error) {
 	type options Stream
 	return marshalSwitched(s.State, options(s))
 }
 
-func (s Stream) compile(check *Checker, v *Values) {
-	v.Stream.On = check.Enabled("stream", s.State)
-	v.Stream.FirstEventTimeout = check.Duration("stream: first_event_timeout", UnlessOff(s.FirstEventTimeout), AboveZero)
-	v.Stream.MaxHold = check.Duration("stream: max_hold", s.MaxHold, AboveZero)
+func (s Stream) compile(check *option.Checker, v *Values) {
+	v.Stream.On = check.Enabled("stream", string(s.State))
+	v.Stream.FirstEventTimeout = check.Duration("stream: first_event_timeout", string(option.UnlessOff(s.FirstEventTimeout)), option.AboveZero)
+	v.Stream.MaxHold = check.Duration("stream: max_hold", string(s.MaxHold), option.AboveZero)
 	v.Policies.Prelude = s.Prelude
 	check.Note("stream: prelude", policy.Policy{Rule: s.Prelude}.Validate())
-	if s.State.is(off) && s != (Stream{State: s.State}) {
+	if option.IsOff(s.State) && s != (Stream{State: s.State}) {
 		check.Note("stream", errOffWithOptions)
 	}
 }

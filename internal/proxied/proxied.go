@@ -1,0 +1,28 @@
+// Package proxied is what only the Caddy module tells the transport about a request.
+// It cannot move, since the released transport.Route names it.
+package proxied
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// DefaultMaxHold is the default of `stream { max_hold }`.
+const DefaultMaxHold = 30 * time.Second
+
+// Facts are all optional.
+type Facts struct {
+	// Vacant says that no upstream was available. An attempt then fails as refused, and nothing is sent.
+	Vacant bool
+	// Withdrawn reports that a retry must not stay at its upstream, because the pool has changed during the wait.
+	Withdrawn func(*http.Request) bool
+	// LimitKeys holds the request's key for each of the transport's limits, in their order.
+	LimitKeys []string
+	// Arrived is when the request came, if it has waited before it got to the transport.
+	Arrived time.Time
+	// Disabled reports that an operator has switched retries off.
+	Disabled func() bool
+	// Stopping ends when the process is about to end, and no request may wait any longer.
+	Stopping context.Context
+}
