@@ -110,6 +110,7 @@ func (t *Transport) RoundTrip(req *http.Request) (res *http.Response, err error)
 	}
 	trip, route := t.proxy.Trip(repl), t.keyed(repl, t.observer.EmptyKey)
 	route.TLS, route.Proxied.Stopping, route.Proxied.Disabled = t.secure, lifecycle.Stopping(), t.disabled
+	route.Proxied.Name = t.values.Policies.Name
 	if err := trip.Address(req, &route); err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 type loopEnd struct {
 	attempt  *attempt.Attempt // it has no kind if the outcome is our own
 	decision policy.Decision
+	hold     outcome.Hold // if a control has refused
 
 	handBack bool
 	choices  [][]string

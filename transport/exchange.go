@@ -98,13 +98,20 @@ func (x *exchange) await() (upstream.Permit, *loopEnd) {
 		x.moves++
 		return permit, &loopEnd{handBack: true, choices: wait.choices}
 	case denial.Reason != "":
-		return permit, x.judge.refuse(x.req, denial)
+		end := x.judge.refuse(x.req, denial)
+		if x.judge.tracker.Terms().NoWait {
+			end.hold = wait.holdOf(denial)
+		}
+		return permit, end
 	}
 	return permit, nil
 }
 
 func (x *exchange) send(permit upstream.Permit) *attempt.Attempt {
 	x.judge.progress.Attempts++
+	if permitted := x.judge.tracker.Terms().Permitted; permitted != nil {
+		permitted()
+	}
 	return x.sender.Send(attempt.Order{
 		Request: x.req, Permit: permit, TLS: x.route.TLS, Vacant: x.route.Proxied.Vacant,
 		Cutoff: x.judge.deadline, Hedger: x.hedging.begin(x.req, x.route.want(x.req)),
@@ -158,6 +165,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 func (x *exchange) discard(a *attempt.Attempt, d policy.Decision) (due time.Time) {
 	wait, began := d.Wait.Draw(), time.Now()
 	x.outcome.Retries++
+	x.judge.tracker.Retrying()
 	if hook := x.config.Hooks.Retry; hook != nil {
 		hook(Retry{x.req, x.sender.Made, x.outcome.Failure, d.Policy, wait, d.Hint > 0 && d.Hint == d.Wait.Nominal})
 	}

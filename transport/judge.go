@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -152,6 +153,10 @@ func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision)
 func (j *judge) leave(end loopEnd) outcome.Ending {
 	a := end.attempt
 	e := outcome.Ending{Kind: a.Kind, HeldBack: a.Kind == "" && a.Response != nil, Reason: end.decision.Reason, Hint: end.decision.Hint}
+	if e.HeldBack {
+		e.Hold = end.hold
+		e.Hold.ID = cmp.Or(e.Hold.ID, string(e.Reason))
+	}
 	if a.Kind == policy.KindStatus {
 		e.Hint = j.hint
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 )
 
@@ -33,13 +34,28 @@ func (w *permitWait) acquire(queued func()) (upstream.Permit, upstream.Denial) {
 	want := w.route.want(w.req)
 	attempts, _ := j.limits()
 	want.Safe, want.Last = j.idempotent(w.req), j.progress.Attempts+1 >= attempts || terms.OneAttempt
-	wait := upstream.Wait{Latest: j.latestStart(w.req), Queued: queued, Gone: w.gone}
+	wait := upstream.Wait{Latest: j.latestStart(w.req), NoWait: terms.NoWait, Queued: queued, Gone: w.gone}
 	if terms.Elsewhere != nil || w.looksAround() {
 		wait.Look = w.look
 	}
 	ctx, done := w.route.whileWaiting(w.req.Context())
 	defer done()
 	return w.account.Acquire(ctx, want, wait)
+}
+
+// holdOf is what has denied the request. If the request has other places, any of those may come free first.
+func (w *permitWait) holdOf(denial upstream.Denial) outcome.Hold {
+	hold := denial.Hold()
+	hold.ID = w.route.Proxied.Name + " " + hold.ID
+	if hold.Ready == nil || w.judge.tracker.Terms().Elsewhere == nil && len(w.route.reachable(w.req, throttled)) <= 1 {
+		return hold
+	}
+	ready, lookAt := hold.Ready, time.Now().Add(2*lookAgain)
+	hold.Ready = func(wake chan<- struct{}) (bool, time.Duration) {
+		free, turn := ready(wake)
+		return free || time.Now().After(lookAt), turn
+	}
+	return hold
 }
 
 // looksAround is false for requests that have no upstream. They leave in the breaker's ramp, so that

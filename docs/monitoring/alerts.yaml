@@ -65,6 +65,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The queue {{ $labels.name }} is full, or its store is failing"
+      - alert: StoreDown
+        expr: caddy_retry_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "An instance cannot use its store, so it neither accepts nor delivers"
       - alert: OutcomeUnknown
         expr: max by (name) (caddy_retry_dedupe_unknown_kept) > 0
         labels: {severity: critical}

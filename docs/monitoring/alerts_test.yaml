@@ -103,6 +103,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, name: stuck}
             exp_annotations: {summary: "The queue stuck is full, or its store is failing"}
+  - name: store
+    interval: 1m
+    input_series:
+      - {series: caddy_retry_store_up, values: 1 0 1 0 0 0 0}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StoreDown}
+      - eval_time: 6m
+        alertname: StoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "An instance cannot use its store, so it neither accepts nor delivers"}
   - name: keys
     interval: 1m
     input_series:

@@ -39,16 +39,21 @@ func (b *bench) durable(ctx context.Context) (string, error) {
 		speed: newTable("Storing, with 64 senders", "Store", "Plain proxying, a second", "Accepts a second", "Deliveries a second", "Keyed requests a second"),
 		keys:  newTable("A key's cost for one client, at the median", "Store", "Plain proxying", "`retry_dedupe`, no key", "With a key", "Added"),
 		idle:  newTable("With 100,000 deliveries waiting", "Store", "Memory", "Of one core", "A fresh delivery, median", "Slowest of 50"),
+		shared: newTable("A queue's harder cases", "Store", "`concurrency 1`, a second", "One `order_by` value", "200 idle queues, of one core",
+			"3,000 clients that wait", "Redelivering 50,000 dead", "Peak memory for 200 POSTs of 10 MiB"),
 	}
 	for _, store := range stores {
 		if err := b.onStore(ctx, store[0], store[1], tables); err != nil {
 			return "", fmt.Errorf("%s: %w", store[0], err)
 		}
+		if err := b.harderCases(ctx, store[0], store[1], tables.shared); err != nil {
+			return "", fmt.Errorf("%s: %w", store[0], err)
+		}
 	}
-	return tables.speed.String() + "\n" + tables.keys.String() + "\n" + tables.idle.String(), nil
+	return tables.speed.String() + "\n" + tables.keys.String() + "\n" + tables.idle.String() + "\n" + tables.shared.String(), nil
 }
 
-type durableTables struct{ speed, keys, idle *table }
+type durableTables struct{ speed, keys, idle, shared *table }
 
 func (b *bench) onStore(ctx context.Context, name, store string, tables durableTables) error {
 	addresses, err := freeAddresses(1)
@@ -102,10 +107,7 @@ func (s *storing) backlog(p *process, name string, t *table) error {
 	s.post("/queue", backlog, senders, false)
 	s.awaitHits(backlog)
 	time.Sleep(5 * time.Second)
-	const watch = 20 * time.Second
-	before := p.cpu()
-	time.Sleep(watch)
-	share := float64(p.cpu()-before) / float64(watch)
+	share := p.cpuShare()
 	memory, err := p.residentMiB()
 
 	s.upstream.behave(healthy)
@@ -145,7 +147,7 @@ func (s *storing) post(path string, requests, clients int, withKeys bool) (perSe
 		running.Go(func() {
 			for i := first; i < requests; i += clients {
 				sent := time.Now()
-				if !s.succeeds(path, withKeys) {
+				if !s.succeeds(path, page, withKeys) {
 					s.failed.Add(1)
 				}
 				times[i] = time.Since(sent)
@@ -156,8 +158,8 @@ func (s *storing) post(path string, requests, clients int, withKeys bool) (perSe
 	return float64(requests) / time.Since(began).Seconds(), quantile(times, 0.5)
 }
 
-func (s *storing) succeeds(path string, withKey bool) bool {
-	req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, s.url+path, bytes.NewReader(page))
+func (s *storing) succeeds(path string, body []byte, withKey bool) bool {
+	req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, s.url+path, bytes.NewReader(body))
 	if err != nil {
 		return false
 	}

@@ -77,6 +77,14 @@ func (p *process) cpu() (total time.Duration) {
 	return total
 }
 
+// cpuShare is how much of a core the process takes over the next 20 s.
+func (p *process) cpuShare() float64 {
+	const watch = 20 * time.Second
+	before := p.cpu()
+	time.Sleep(watch)
+	return float64(p.cpu()-before) / float64(watch)
+}
+
 // cpuEach is the microseconds of CPU for one request of a load that must succeed.
 func (p *process) cpuEach(ctx context.Context, l load, address string) (float64, error) {
 	before := p.cpu()
@@ -86,9 +94,12 @@ func (p *process) cpuEach(ctx context.Context, l load, address string) (float64,
 	return float64((p.cpu() - before).Microseconds()) / float64(l.requests), nil
 }
 
-func (p *process) residentMiB() (float64, error) {
+func (p *process) residentMiB() (float64, error) { return p.memoryMiB("VmRSS") }
+func (p *process) peakMiB() (float64, error)     { return p.memoryMiB("VmHWM") }
+
+func (p *process) memoryMiB(field string) (float64, error) {
 	var kiB float64
-	_, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), "VmRSS"), &kiB)
+	_, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), field), &kiB)
 	return kiB / 1024, err
 }
 

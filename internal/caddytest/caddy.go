@@ -179,7 +179,7 @@ func (c *Caddy) Metric(name string, labels ...string) (sum float64) {
 	c.t.Helper()
 series:
 	for line := range strings.Lines(c.Ask("/metrics")) {
-		if !strings.HasPrefix(line, name+"{") {
+		if !strings.HasPrefix(line, name+"{") && !strings.HasPrefix(line, name+" ") {
 			continue
 		}
 		for _, label := range labels {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"sync"
 	"time"
 
@@ -31,13 +32,15 @@ type Keys struct {
 	// orphaned is told of each key that this instance finds a dead one to have left running.
 	orphaned func(name, id string)
 	runs     sync.Map // of this instance, from before their claim until they are settled
-	stopping chan struct{}
+	running  context.Context
+	stop     context.CancelFunc
 	settling sync.WaitGroup
 }
 
 // New starts looking after the keys in s.
 func New(s *store.Store, orphaned func(name, id string)) *Keys {
-	k := &Keys{store: s, orphaned: orphaned, stopping: make(chan struct{})}
+	k := &Keys{store: s, orphaned: orphaned}
+	k.running, k.stop = context.WithCancel(context.Background())
 	s.Every(time.Second, k.sweep)
 	s.Every(time.Second, func() { s.Expire("retry_keys") })
 	return k
@@ -45,7 +48,7 @@ func New(s *store.Store, orphaned func(name, id string)) *Keys {
 
 // Stop gives the outcomes that are not stored yet a last try. Every run must have been ended.
 func (k *Keys) Stop() {
-	close(k.stopping)
+	k.stop()
 	k.settling.Wait()
 }
 
@@ -75,7 +78,7 @@ func (k *Keys) Claim(ctx context.Context, r Request) (f Finding, err error) {
 		var free bool
 		f, free, err = k.look(r)
 		if free {
-			f, err = k.take(r)
+			f, err = k.take(r, f.State == Answered)
 		}
 		return err != nil || f.State != Running
 	})
@@ -95,19 +98,27 @@ func (k *Keys) look(r Request) (f Finding, free bool, err error) {
 	switch {
 	case err != nil:
 	case !found, expiresAt.Valid && expiresAt.V <= k.store.Now().UnixMilli():
-		return Finding{}, true, nil
+		return f, true, nil
 	case fingerprint != r.Fingerprint:
 		return Finding{Mismatch: true}, false, nil
 	case f.State == Unknown && r.RerunUnknown:
 		return Finding{}, true, nil
 	case f.State == Answered:
-		f.Answer, err = store.Unseal[store.Response](k.store, r.ID, sealed)
+		f.Answer, err = store.Unseal[store.Response](k.store, store.KindAnswer, r.ID, sealed)
+		if errors.Is(err, store.ErrDamaged) { // The request has run, and no later try will tell with what result.
+			k.store.Log.Error("a stored answer is damaged", "name", r.Name, "id", r.ID)
+			return Finding{State: Unknown}, false, nil
+		}
 	}
 	return f, false, err
 }
 
 // take claims a key that looked free. If another request was quicker, that one is running.
-func (k *Keys) take(r Request) (Finding, error) {
+// reused says that the key's row still has an answer, which has expired.
+func (k *Keys) take(r Request, reused bool) (Finding, error) {
+	if err := k.store.CheckRoom(0); err != nil {
+		return Finding{}, err
+	}
 	run := &Run{keys: k, request: r, token: rand.Text()}
 	k.runs.Store(run.token, true)
 	var taken int64
@@ -118,7 +129,10 @@ func (k *Keys) take(r Request) (Finding, error) {
 			SET fingerprint = $3, state = 'running', run = $4, instance = $5, ttl = $6, expires_at = NULL, sealed = NULL
 			WHERE retry_keys.expires_at <= $7 OR ($8 AND retry_keys.state = 'unknown' AND retry_keys.fingerprint = $3)`,
 			r.ID, r.Name, r.Fingerprint, run.token, k.store.Instance(), r.TTL.Milliseconds(), k.store.Now().UnixMilli(), r.RerunUnknown)
-		return err
+		if err != nil || taken == 0 || !reused {
+			return err
+		}
+		return store.Detach(tx, store.KindAnswer, r.ID)
 	})
 	if err != nil || taken == 0 {
 		k.runs.Delete(run.token)

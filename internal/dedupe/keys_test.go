@@ -53,7 +53,7 @@ func TestOfManyAtOnceOneRunsAndAReleaseAdmitsOneMore(t *testing.T) {
 				case runs.Add(1) == 1:
 					f.Run.Release()
 				default:
-					f.Run.Answer(&store.Response{Status: 201})
+					f.Run.Answer(&store.Response{Status: 201}, func() {})
 				}
 			})
 		}
@@ -73,7 +73,7 @@ func TestADeadInstancesClaimIsUnknownUntilItSpeaks(t *testing.T) {
 		assert.Equal(t, Finding{State: Unknown}, claim(t, other, payment))
 		require.Eventually(t, func() bool { return orphans.Load() == 1 }, time.Minute, time.Millisecond)
 
-		run.Answer(&store.Response{Status: 201})
+		run.Answer(&store.Response{Status: 201}, func() {})
 		require.Eventually(t, func() bool { return claim(t, other, payment).State == Answered }, time.Minute, time.Millisecond)
 	})
 }
@@ -84,7 +84,7 @@ func TestARunThatWasReplacedSettlesNothing(t *testing.T) {
 		again.RerunUnknown = true
 		stale := claim(t, k, payment).Run
 		exec(t, k, `UPDATE retry_keys SET state = 'unknown'`)
-		claim(t, k, again).Run.Answer(&store.Response{Status: 201})
+		claim(t, k, again).Run.Answer(&store.Response{Status: 201}, func() {})
 		stale.End(Unknown)
 		stale.Release()
 		assert.Equal(t, 201, claim(t, k, payment).Answer.Status)
@@ -115,7 +115,7 @@ func TestASweepSparesAKeyThatHasChangedSinceItLooked(t *testing.T) {
 		found, _, err := k.look(payment)
 		assert.Equal(t, Running, found.State, err)
 
-		second.Answer(&store.Response{Status: 201})
+		second.Answer(&store.Response{Status: 201}, func() {})
 		sweepLate(second)
 		assert.Equal(t, Answered, claim(t, k, payment).State)
 		assert.Zero(t, orphans.Load())

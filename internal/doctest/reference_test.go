@@ -36,7 +36,7 @@ func TestTheReferencesAreComplete(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, policy.PresetNames(), matches(t, "(?m)^## `(\\w+)`", read(t, "docs/presets.md")))
-	assert.ElementsMatch(t, matches(t, `Reason = "(\w+)"`, read(t, "policy/reason.go")),
+	assert.ElementsMatch(t, matches(t, `Reason = "(\w+)"`, read(t, "policy/reason.go")+read(t, "internal/queue/attempt.go")),
 		matches(t, "(?m)^\\| `(\\w+)` \\|", read(t, "docs/troubleshooting.md")))
 	for _, flag := range matches(t, `(?m)^ +(?:-[^h], )? *(--[\w-]+) `, caddytest.Run(t, "", "explain-retry", "--help").Stdout) {
 		assert.Contains(t, read(t, "docs/rules.md"), "`"+flag+"`")

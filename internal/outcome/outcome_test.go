@@ -117,6 +117,6 @@ func TestARefusalReachesEveryHandlerAround(t *testing.T) {
 		require.NoError(t, refusal.Write(w, httptest.NewRequestWithContext(ctx, http.MethodPost, "/", nil)))
 		assert.JSONEq(t, `{"error": {"type": "t", "message": "m"}}`, w.Body.String())
 		assert.Equal(t, "2", w.Header().Get("Retry-After"))
-		assert.Equal(t, outcome.Report{Ending: outcome.Ending{HeldBack: heldBack, Hint: refusal.RetryAfter}, Ended: true, Last: unreached}, outer.Report(status))
+		assert.Equal(t, outcome.Report{Ending: outcome.Ending{HeldBack: heldBack, Hold: outcome.Hold{ID: "t "}, Hint: refusal.RetryAfter}, Ended: true, Last: unreached}, outer.Report(status))
 	}
 }

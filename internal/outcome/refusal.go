@@ -19,6 +19,8 @@ type Refusal struct {
 	Message string // a sentence that quotes nothing from the request
 	// RetryAfter, if above zero, is sent in whole seconds, rounded up.
 	RetryAfter time.Duration
+	// By names the handler that refuses, where there may be several of its kind. The client is not told.
+	By string
 }
 
 func (r Refusal) encode() (http.Header, []byte) {
@@ -47,7 +49,8 @@ func (r Refusal) Response() *http.Response {
 
 // Ending is the refusal as handlers see it.
 func (r Refusal) Ending() Ending {
-	return Ending{HeldBack: r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable, Hint: r.RetryAfter}
+	heldBack := r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable
+	return Ending{HeldBack: heldBack, Hold: Hold{ID: r.Type + " " + r.By}, Hint: r.RetryAfter}
 }
 
 // Write answers req with the refusal, and tells the handlers around that the answer is the proxy's own.

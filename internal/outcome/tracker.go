@@ -20,6 +20,10 @@ type Terms struct {
 	KeyIgnored bool
 	// NoResend keeps net/http from sending the request again by itself, under a plain reverse_proxy.
 	NoResend bool
+	// NoWait has a request refused where it would wait for a permit or a target. The ending then names the [Hold].
+	NoWait bool
+	// Permitted, if set, is called when a transport's controls have let an attempt pass.
+	Permitted func()
 	// Elsewhere, if set, reports whether the handler has another place for the request now.
 	// While it has, a transport waits neither for a hint nor for a permit.
 	Elsewhere func() bool
@@ -34,17 +38,29 @@ type Terms struct {
 type Ending struct {
 	// Kind is that of the attempt which it came from. It is empty if it is the proxy's own.
 	Kind policy.Kind
-	// HeldBack says that it is a refusal of the proxy's own, which a later try may not meet.
+	// HeldBack says that it is a refusal of the proxy's own, which a later try may not meet. Hold is what has refused.
 	HeldBack bool
+	Hold     Hold
 	// Reason is why a transport made no more attempts. It is empty if none took part.
 	Reason policy.Reason
 	// Hint is how long the response asks to wait, if a transport has read it or the proxy has set it.
 	Hint time.Duration
 }
 
+// Hold is something of the proxy's own that keeps requests from being sent.
+type Hold struct {
+	// ID is the same for all the requests that it holds for one reason, on any instance.
+	ID string
+	// Ready, if set, reports whether a request might pass now. If not, turn is the least time until one could,
+	// or 0 if no clock can tell, and wake is nudged if it gives way before that.
+	Ready func(wake chan<- struct{}) (free bool, turn time.Duration)
+}
+
 // Report is what has become of a request, as one handler sees it.
 type Report struct {
 	Level Level
+	// Concluded is the level without the attempts whose end was not seen, such as that of a forward_auth.
+	Concluded Level
 	Ending
 	// Ended is false if nothing has ended the request since its latest attempt. Then there is no Ending.
 	Ended bool
@@ -60,11 +76,13 @@ type Tracker struct {
 	refusals []policy.StatusRange
 
 	mu      sync.Mutex
-	earlier Level // of the attempts before the last
+	earlier levels // of the attempts before the last
 	report  Report
 	pending bool // the last attempt has connected, and not been concluded
 	inner   int  // trackers that are open inside this one
 }
+
+type levels struct{ highest, concluded Level }
 
 type trackerKey struct{}
 
@@ -87,6 +105,10 @@ func (t *Tracker) Open(ctx context.Context, terms Terms, refusals []policy.Statu
 		terms.OneAttempt = terms.OneAttempt || outer.OneAttempt
 		terms.KeyIgnored = terms.KeyIgnored || outer.KeyIgnored
 		terms.NoResend = terms.NoResend || outer.NoResend
+		terms.NoWait = terms.NoWait || outer.NoWait
+		if terms.Permitted == nil {
+			terms.Permitted = outer.Permitted
+		}
 		if terms.Elsewhere == nil {
 			terms.Elsewhere, terms.TakesOver = outer.Elsewhere, outer.TakesOver
 		}
@@ -117,7 +139,12 @@ func (t *Tracker) update(change func(*Tracker)) {
 }
 
 // Terms returns those in force.
-func (t *Tracker) Terms() Terms { return t.terms }
+func (t *Tracker) Terms() Terms {
+	if t == nil {
+		return Terms{}
+	}
+	return t.terms
+}
 
 // Innermost reports that no tracker is open inside t. A connection that is made now is then a plain reverse_proxy's.
 func (t *Tracker) Innermost() bool {
@@ -130,8 +157,32 @@ func (t *Tracker) Innermost() bool {
 func (t *Tracker) Record(e Evidence) { t.update(func(each *Tracker) { each.record(e, false) }) }
 
 func (t *Tracker) record(e Evidence, pending bool) {
-	t.earlier = max(t.earlier, t.report.Last.Level(t.refusals))
+	t.earlier = t.levelsWith(t.report.Last)
 	t.report, t.pending = Report{Last: e}, pending
+}
+
+func (t *Tracker) levelsWith(last Evidence) levels {
+	all, level := t.earlier, last.Level(t.refusals)
+	all.highest = max(all.highest, level)
+	if !t.pending {
+		all.concluded = max(all.concluded, level)
+	}
+	return all
+}
+
+// Retrying says that t repeats its latest attempt. If t took that for refused, so do the handlers around it,
+// whatever their own refusals: the request has been sent again on that ground.
+func (t *Tracker) Retrying() {
+	if t.Report(0).Last.Level(t.refusals) == Refused {
+		t.update(func(each *Tracker) { each.report.Last.Meaning = NotCarriedOut })
+	}
+}
+
+// Restate gives the latest attempt a status for t alone.
+func (t *Tracker) Restate(status int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.report.Last.Status = status
 }
 
 // Connected adds an attempt whose end may never be seen, as that of a forward_auth. It may have run, unless Conclude follows.
@@ -165,6 +216,7 @@ func (t *Tracker) Report(status int) Report {
 	if status != 0 && r.Last.Status >= http.StatusMultipleChoices {
 		r.Last.Status = status
 	}
-	r.Level = max(t.earlier, r.Last.Level(t.refusals))
+	all := t.levelsWith(r.Last)
+	r.Level, r.Concluded = all.highest, all.concluded
 	return r
 }

@@ -13,6 +13,8 @@ const DefaultMaxHold = 30 * time.Second
 
 // Facts are all optional.
 type Facts struct {
+	// Name is the transport's, as in its logs.
+	Name string
 	// Vacant says that no upstream was available. An attempt then fails as refused, and nothing is sent.
 	Vacant bool
 	// Withdrawn reports that a retry must not stay at its upstream, because the pool has changed during the wait.

@@ -1,10 +1,13 @@
 package queue
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"database/sql"
 	"errors"
 
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
@@ -17,124 +20,165 @@ var (
 // Keys relate a request to others. An empty one relates it to none.
 type Keys struct {
 	Order string
+	// Group names whom the request is for. Groups take turns at the queue's workers.
+	Group string
 	// Unique is the same for a request and its repeats, which must also have the same Fingerprint.
-	Unique, Fingerprint string
+	// The first is stored. Any others are forms under which the same key may have been stored earlier.
+	Unique      []string
+	Fingerprint string
+	// Revive lets a repeat take the place of a request that is dead, and so be delivered.
+	Revive bool
 }
 
 // Accept stores a request durably. For a repeat it returns the first one's delivery instead.
-func (e *Engine) Accept(q *Queue, request *Request, keys Keys) (d *Delivery, repeat bool, err error) {
-	a := &admission{engine: e, queue: q, id: rand.Text()}
-	if a.sealed, err = store.Seal(e.store, a.id, request); err != nil {
+func (e *Engine) Accept(ctx context.Context, q *Queue, request *Request, keys Keys) (d *Delivery, repeat bool, err error) {
+	a := &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
+	if a.size > replay.SmallBody || !e.store.HasRoom(a.size) { // Nothing is written for a repeat, or for a queue that is full.
+		err = e.store.Read(func(tx *store.Tx) error { return a.run(tx, a.findFirst, a.checkRoom) })
+	}
+	if err == nil && !a.decided() {
+		err = a.write(ctx, request)
+	}
+	if err := cmp.Or(err, a.refusal); err != nil {
 		return nil, false, err
-	}
-	if keys.Order != "" {
-		a.line = some(store.Hash("line", q.Name, keys.Order))
-	}
-	if keys.Unique != "" {
-		a.unique, a.fingerprint = some(store.Hash("unique", q.Name, keys.Unique)), some(keys.Fingerprint)
-	}
-	if err := e.store.Write(a.admit); err != nil {
-		return nil, false, err
-	}
-	if a.refusal != nil {
-		return nil, false, a.refusal
 	}
 	return a.delivery, a.delivery.ID != a.id, nil
 }
 
 // admission is one request on its way into the store. It ends in a delivery or a refusal.
 type admission struct {
-	engine                    *Engine
-	queue                     *Queue
-	id                        string
-	sealed                    []byte
-	line, unique, fingerprint sql.Null[string]
+	engine  *Engine
+	queue   *Queue
+	keys    Keys
+	id      string
+	size    int64
+	request *store.Staged
 
+	dead     *Delivery // that it revives
+	stored   bool
 	delivery *Delivery
 	refusal  error
 }
 
-func (a *admission) admit(tx *store.Tx) error {
-	a.delivery, a.refusal = nil, nil
-	for _, step := range []func(*store.Tx) error{a.lock, a.findFirst, a.checkRoom, a.insert} {
-		if err := step(tx); err != nil || a.delivery != nil || a.refusal != nil {
+func (a *admission) decided() bool { return a.delivery != nil || a.refusal != nil }
+
+func (a *admission) run(tx *store.Tx, steps ...func(*store.Tx) error) error {
+	a.dead, a.stored, a.delivery, a.refusal = nil, false, nil, nil
+	for _, step := range steps {
+		if err := step(tx); err != nil || a.decided() {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *admission) lock(tx *store.Tx) error {
-	for _, name := range []sql.Null[string]{a.unique, a.line} {
-		if name.Valid {
-			if err := tx.Lock(name.V); err != nil {
-				return err
-			}
-		}
+// admit takes its locks in the order that all transactions keep: the key, the line, the row, the room.
+func (a *admission) admit(tx *store.Tx) error {
+	return a.run(tx, a.lockKey, a.findFirst, a.lockLine, a.checkRoom, a.store)
+}
+
+func (a *admission) write(ctx context.Context, request *Request) (err error) {
+	s := a.engine.store
+	if err := s.CheckRoom(a.size); err != nil {
+		return err
 	}
-	return nil
+	if a.request, err = store.Stage(ctx, s, store.KindRequest, request); err != nil {
+		return err
+	}
+	err = s.Write(a.admit)
+	if err != nil || !a.stored {
+		a.request.Discard()
+	}
+	return err
+}
+
+func (a *admission) hashed(kind, key string) sql.Null[string] {
+	return sql.Null[string]{V: store.Hash(kind, a.queue.Name, key), Valid: key != ""}
+}
+
+func (a *admission) lockKey(tx *store.Tx) error {
+	if len(a.keys.Unique) == 0 {
+		return nil
+	}
+	return tx.Lock(a.hashed("unique", a.keys.Unique[0]).V)
 }
 
 func (a *admission) findFirst(tx *store.Tx) error {
-	if !a.unique.Valid {
-		return nil
+	for _, key := range a.keys.Unique {
+		var seq int64
+		var fingerprint string
+		found, err := tx.Get([]any{&seq, &fingerprint}, `SELECT seq, fingerprint FROM retry_deliveries WHERE unique_key = $1`, a.hashed("unique", key).V)
+		switch {
+		case err != nil:
+			return err
+		case !found:
+			continue
+		case fingerprint != a.keys.Fingerprint:
+			a.refusal = ErrMismatch
+			return nil
+		}
+		first, err := find(tx, `seq = $1`, seq)
+		a.meet(first)
+		return err
 	}
-	var seq int64
-	var fingerprint string
-	found, err := tx.Get([]any{&seq, &fingerprint}, `SELECT seq, fingerprint FROM retry_deliveries WHERE unique_key = $1`, a.unique.V)
-	switch {
-	case err != nil || !found:
-	case fingerprint != a.fingerprint.V:
-		a.refusal = ErrMismatch
-	default:
-		a.delivery, err = find(tx, `seq = $1`, seq)
-	}
-	return err
+	return nil
 }
 
-// checkRoom makes requests take turns only near the limit, where those that have yet to commit could pass it.
-func (a *admission) checkRoom(tx *store.Tx) error {
-	const mostUncommitted = 500
-	var waiting int64
-	count := func() error {
-		_, err := tx.Get([]any{&waiting}, `SELECT CAST(coalesce(sum(n), 0) AS BIGINT) FROM retry_counts
-			WHERE queue = $1 AND state IN ('pending', 'delivering')`, a.queue.Name)
-		return err
+// meet takes the first request with this key, which is nil if it has just expired.
+func (a *admission) meet(first *Delivery) {
+	a.dead, a.delivery = nil, first
+	if first != nil && first.State == Dead && a.keys.Revive {
+		a.dead, a.delivery = first, nil
 	}
-	if err := count(); err != nil || waiting+mostUncommitted < a.queue.MaxPending {
-		return err
-	}
-	if err := tx.Lock("room " + a.queue.Name); err != nil {
-		return err
-	}
-	err := count()
-	if waiting >= a.queue.MaxPending {
-		a.refusal = ErrFull
-	}
-	return err
 }
 
-func (a *admission) insert(tx *store.Tx) (err error) {
-	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), line: a.line, inLine: a.line.Valid}
-	d.KeepDead = a.queue.KeepDead
-	behind := false
-	if d.inLine {
-		if behind, err = tx.Exists(`SELECT 1 FROM retry_deliveries WHERE line = $1 AND in_line`, d.line.V); err != nil {
+func (a *admission) lockLine(tx *store.Tx) error {
+	if a.dead != nil {
+		first, err := a.dead.lock(tx)
+		a.meet(first)
+		if first != nil || err != nil {
 			return err
 		}
 	}
-	if !behind {
-		if err := a.engine.issueJob(tx, d, atOnce); err != nil {
-			return err
-		}
+	if line := a.hashed("line", a.keys.Order); line.Valid {
+		return tx.Lock(line.V)
 	}
-	_, err = tx.Get([]any{&d.seq}, `INSERT INTO retry_deliveries
-		(id, queue, state, unique_key, fingerprint, line, in_line, job, attempts, record, accepted_at)
-		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, 0, $8, $9) RETURNING seq`,
-		d.ID, d.Queue, a.unique, a.fingerprint, d.line, d.inLine, d.job, d.encode(), d.AcceptedAt.UnixMilli())
+	return nil
+}
+
+func (a *admission) store(tx *store.Tx) (err error) {
+	a.stored, a.delivery = true, a.dead
+	if a.dead == nil {
+		a.delivery, err = a.insert(tx)
+	} else if err = a.engine.revive(tx, a.dead); err == nil {
+		err = tx.Exec(`DELETE FROM retry_requests WHERE seq = $1`, a.dead.seq)
+	}
 	if err != nil {
 		return err
 	}
-	a.delivery = d
-	return tx.Exec(`INSERT INTO retry_requests VALUES ($1, $2)`, d.seq, a.sealed)
+	return put(tx, "retry_requests", a.delivery, a.request)
+}
+
+func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
+	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), group: a.keys.Group}
+	d.KeepDead, d.line, d.inLine = a.queue.KeepDead, a.hashed("line", a.keys.Order), a.keys.Order != ""
+	behind := false
+	if d.inLine {
+		if behind, err = tx.Exists(`SELECT 1 FROM retry_deliveries WHERE line = $1 AND in_line`, d.line.V); err != nil {
+			return nil, err
+		}
+	}
+	if !behind {
+		d.setDue(d.AcceptedAt)
+		a.engine.announce(tx, d.lane(), d.dueAt.V)
+	}
+	var unique, fingerprint sql.Null[string]
+	if len(a.keys.Unique) > 0 {
+		unique, fingerprint = a.hashed("unique", a.keys.Unique[0]), some(a.keys.Fingerprint)
+	}
+	_, err = tx.Get([]any{&d.seq}, `INSERT INTO retry_deliveries
+		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at)
+		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, $8, $9, 0, $10, $11) RETURNING seq`,
+		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli())
+	return d, err
 }

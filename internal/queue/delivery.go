@@ -36,12 +36,21 @@ type Delivery struct {
 	AcceptedAt time.Time
 	Record
 
-	seq       int64
-	line      sql.Null[string]
-	inLine    bool
-	job       sql.Null[int64]
-	instance  sql.Null[string]
-	expiresAt sql.Null[int64]
+	// These are columns, which the store's migrations describe.
+	seq                       int64
+	line, instance            sql.Null[string]
+	inLine                    bool
+	group, hold               string
+	job, claim                sql.Null[int64]
+	dueAt, endedAt, expiresAt sql.Null[int64]
+
+	damaged bool // its record could not be read
+}
+
+func (d *Delivery) lane() lane { return lane{d.Queue, d.group, d.hold} }
+
+func (d *Delivery) setDue(due time.Time) {
+	d.dueAt, d.NextAttemptAt = some(due.UnixMilli()), time.UnixMilli(due.UnixMilli()).UTC()
 }
 
 // Record is the part of a delivery that is stored as JSON.
@@ -54,7 +63,11 @@ type Record struct {
 	History       []Attempt     `json:"history,omitempty"`
 	// KeepDead is the queue's, for an end that comes when the queue is no longer configured.
 	KeepDead time.Duration `json:"keep_dead"`
+	CutOffs  []cutOff      `json:"cut_offs,omitempty"` // the latest, by a crash
 }
+
+// afresh keeps only what outlasts a redelivery.
+func (r *Record) afresh() { *r = Record{History: r.History, KeepDead: r.KeepDead} }
 
 // Attempt is an entry in a delivery's history.
 type Attempt struct {
@@ -68,7 +81,8 @@ type Attempt struct {
 // remember keeps the first and the last 20.
 func (r *Record) remember(a Attempt) {
 	const kept = 20
-	if r.History = append(r.History, a); len(r.History) > 2*kept {
+	r.History = append(r.History, a)
+	if len(r.History) > 2*kept {
 		r.History = slices.Delete(r.History, kept, kept+1)
 	}
 }
@@ -80,7 +94,8 @@ func (r *Record) encode() string {
 
 func some[T any](value T) sql.Null[T] { return sql.Null[T]{V: value, Valid: true} }
 
-const columns = ` seq, id, queue, state, line, in_line, job, instance, attempts, record, accepted_at, expires_at `
+const columns = ` seq, id, queue, state, line, in_line, group_name, hold, job, instance, claim, due_at,
+	attempts, record, accepted_at, ended_at, expires_at `
 
 // following selects the deliveries of queue $1 in state $2 that come after seq $3. Given plain equalities and
 // ORDER BY seq, PostgreSQL may walk the primary key instead, through all that were delivered long ago.
@@ -92,15 +107,33 @@ func deliveries(tx *store.Tx, statement string, args ...any) (found []*Delivery,
 		d := new(Delivery)
 		var record string
 		var acceptedAt int64
-		err := row.Scan(&d.seq, &d.ID, &d.Queue, &d.State, &d.line, &d.inLine, &d.job, &d.instance,
-			&d.Attempts, &record, &acceptedAt, &d.expiresAt)
+		err := row.Scan(&d.seq, &d.ID, &d.Queue, &d.State, &d.line, &d.inLine, &d.group, &d.hold, &d.job, &d.instance, &d.claim, &d.dueAt,
+			&d.Attempts, &record, &acceptedAt, &d.endedAt, &d.expiresAt)
 		if err != nil {
 			return err
 		}
 		d.AcceptedAt, found = time.UnixMilli(acceptedAt).UTC(), append(found, d)
-		return json.Unmarshal([]byte(record), &d.Record)
+		d.decode(record)
+		return nil
 	}, statement, args...)
 	return found, err
+}
+
+// decode reads a record, and brings it up to date with the statements that change many rows and not their records.
+func (d *Delivery) decode(record string) {
+	if json.Unmarshal([]byte(record), &d.Record) != nil {
+		const keepDamaged = 14 * 24 * time.Hour
+		d.Record, d.damaged = Record{KeepDead: keepDamaged}, true
+	}
+	if d.State.Ended() {
+		return
+	}
+	if d.Reason != "" {
+		d.afresh()
+	}
+	if d.dueAt.Valid {
+		d.setDue(time.UnixMilli(d.dueAt.V))
+	}
 }
 
 // find returns the first delivery that a condition selects, or nil.
@@ -125,6 +158,7 @@ func (d *Delivery) lock(tx *store.Tx) (*Delivery, error) {
 
 func (d *Delivery) save(tx *store.Tx) error {
 	return tx.Exec(`UPDATE retry_deliveries
-		SET state = $2, in_line = $3, job = $4, instance = $5, attempts = $6, record = $7, expires_at = $8 WHERE seq = $1`,
-		d.seq, string(d.State), d.inLine, d.job, d.instance, d.Attempts, d.encode(), d.expiresAt)
+		SET state = $2, in_line = $3, hold = $4, job = $5, instance = $6, claim = $7, due_at = $8,
+			attempts = $9, record = $10, ended_at = $11, expires_at = $12 WHERE seq = $1`,
+		d.seq, string(d.State), d.inLine, d.hold, d.job, d.instance, d.claim, d.dueAt, d.Attempts, d.encode(), d.endedAt, d.expiresAt)
 }

@@ -1,14 +1,15 @@
 package queue
 
 import (
-	"bytes"
 	"cmp"
 	"net/http"
 	"net/url"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/progress"
 	"github.com/caddy-retry/caddy-retry/internal/queue/decision"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -16,6 +17,7 @@ import (
 type verdict struct {
 	state  State
 	due    time.Time     // if it is pending
+	hold   string        // if it is pending, and waits with others
 	reason policy.Reason // if it has ended
 
 	attempt *Attempt // nil if nothing was sent
@@ -28,32 +30,45 @@ func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began
 	sequence := policies.Restore(progress.Progress{Policy: d.Policy, Attempts: d.Attempts, Start: start})
 	f := failure(request, o)
 	f.Attempt, f.Start, f.Now = d.Attempts, start, now
-	if o.HeldBack {
-		const longest = time.Minute // the control may open sooner than it said
-		v := verdict{state: Pending, due: now.Add(min(max(f.Hint(), o.Hint, 250*time.Millisecond), longest)), policy: d.Policy, start: start}
-		if _, allowed := sequence.Limits(); now.Sub(start) > allowed {
-			v.state, v.reason = Dead, policy.TimeExhausted
-		}
-		return v
-	}
-
-	next := decision.For(policies, &sequence, f, func() { f.Inspect(bytes.NewReader(o.Response.Body), policy.DefaultInspectLimit) })
+	next := decision.For(policies, &sequence, f, func() { f.Inspect(replay.Open(o.Response.Content), policy.DefaultInspectLimit) })
 	next = decision.AtLeast(next, &sequence, o.Hint)
 	v := verdict{state: Dead, reason: next.Reason, policy: sequence.Policy(), start: start}
-	v.attempt = &Attempt{Number: d.Attempts, At: began.UTC().Round(time.Millisecond), DurationMS: now.Sub(began).Milliseconds()}
-	if o.Response != nil {
-		v.attempt.Status = o.Response.Status
-	} else {
-		v.attempt.Error = o.Describe()
-	}
+	v.attempt = entryFor(d, o, began, now)
 	switch next.Reason {
 	case "":
-		v.state, v.due = Pending, now.Add(next.Wait.Draw())
+		v.state, v.due = Pending, now.Add(next.Wait.Draw()+time.Millisecond-1).Truncate(time.Millisecond) // A due time is stored in milliseconds.
 	case policy.Success:
 		v.state = Delivered
 	default:
 	}
 	return v
+}
+
+// judgeHeld is for a request that was not sent. That uses no attempt and starts no clock, but it stops none either.
+func judgeHeld(policies *policy.Set, d *Delivery, h *outcome.Hold, now time.Time) verdict {
+	if _, allowed := d.limits(policies); !d.Start.IsZero() && now.Sub(d.Start) > allowed {
+		return verdict{state: Dead, reason: policy.TimeExhausted}
+	}
+	v := verdict{state: Pending, due: d.NextAttemptAt, hold: holdID(h)}
+	if h.Ready == nil && v.hold == d.hold { // Those behind it may fare better.
+		v.due = now
+	}
+	return v
+}
+
+func (d *Delivery) limits(policies *policy.Set) (attempts int, elapsed time.Duration) {
+	sequence := policies.Restore(progress.Progress{Policy: d.Policy})
+	return sequence.Limits()
+}
+
+func entryFor(d *Delivery, o Outcome, began, now time.Time) *Attempt {
+	entry := &Attempt{Number: d.Attempts, At: began.UTC().Round(time.Millisecond), DurationMS: now.Sub(began).Milliseconds()}
+	if o.Response != nil {
+		entry.Status = o.Response.Status
+	} else {
+		entry.Error = o.Describe()
+	}
+	return entry
 }
 
 func failure(request *Request, o Outcome) *policy.Failure {

@@ -3,12 +3,14 @@ package queue
 import (
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -26,10 +28,8 @@ func TestVerdicts(t *testing.T) {
 	require.NoError(t, err)
 	now := time.Now()
 	answer := func(status int, body, retryAfter string) Outcome {
-		return Outcome{Response: &store.Response{Status: status, Body: []byte(body), Header: http.Header{"Retry-After": {retryAfter}}}}
+		return Outcome{Response: &store.Response{Status: status, Content: strings.NewReader(body), Header: http.Header{"Retry-After": {retryAfter}}}}
 	}
-	held := answer(429, "", "3")
-	held.HeldBack = true
 	hinted := func(hint time.Duration) Outcome { return Outcome{Response: &store.Response{Status: 503}, Hint: hint} }
 	for name, c := range map[string]struct {
 		before  Delivery
@@ -51,20 +51,22 @@ func TestVerdicts(t *testing.T) {
 		"another policy's turn":  {Delivery{Attempts: 2, Record: Record{Policy: "busy"}}, answer(503, "", ""), Pending, "", 2 * time.Second},
 		"the last attempt":       {Delivery{Attempts: 5}, answer(503, "", ""), Dead, policy.AttemptsExhausted, 0},
 		"the end of time":        {Delivery{Attempts: 2, Record: Record{Start: now.Add(-10 * time.Hour)}}, answer(503, "", ""), Dead, policy.TimeExhausted, 0},
-		"held back":              {Delivery{Attempts: 5}, held, Pending, "", 3 * time.Second},
-		"held back for good":     {Delivery{Attempts: 1, Record: Record{Start: now.Add(-11 * time.Hour)}}, held, Dead, policy.TimeExhausted, 0},
 	} {
 		request := &Request{Method: http.MethodPost, URI: "/"}
 		c.before.ID = "ID"
-		stamp(request, &c.before)
+		request.stamp(&c.before)
 		v := judge(policies, &c.before, request, c.outcome, now, now)
 		assert.Equal(t, c.state, v.state, name)
 		assert.Equal(t, c.reason, v.reason, name)
-		assert.Equal(t, c.outcome.HeldBack, v.attempt == nil, name)
 		if c.state == Pending {
 			assert.WithinRange(t, v.due, now.Add(c.wait), now.Add(c.wait*11/10), name)
 		}
 	}
+
+	held := judgeHeld(policies, &Delivery{Attempts: 5}, &outcome.Hold{ID: "breaker"}, now)
+	assert.Equal(t, verdict{state: Pending, hold: held.hold}, held, "it uses no attempt, and starts no clock")
+	held = judgeHeld(policies, &Delivery{Record: Record{Start: now.Add(-11 * time.Hour)}}, &outcome.Hold{ID: "breaker"}, now)
+	assert.Equal(t, verdict{state: Dead, reason: policy.TimeExhausted}, held)
 }
 
 func TestHistoryKeepsTheFirstAndLastTwenty(t *testing.T) {

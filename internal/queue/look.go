@@ -3,11 +3,9 @@ package queue
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
@@ -49,7 +47,7 @@ func (e *Engine) Response(d *Delivery) (*store.Response, error) {
 	if err != nil || sealed == nil {
 		return nil, err
 	}
-	return store.Unseal[store.Response](e.store, d.ID, sealed)
+	return store.Unseal[store.Response](e.store, store.KindResponse, d.ID, sealed)
 }
 
 // PageSize is the most deliveries that List returns.
@@ -61,7 +59,8 @@ func (e *Engine) List(queue string, states []State, after int64) (page []*Delive
 	err = e.store.Read(func(tx *store.Tx) error {
 		for _, state := range states { // the index is in order only within a state
 			found, err := deliveries(tx, `SELECT`+columns+following+`ORDER BY state, seq LIMIT $4`, queue, string(state), after, PageSize+1)
-			if page = append(page, found...); err != nil {
+			page = append(page, found...)
+			if err != nil {
 				return err
 			}
 		}
@@ -73,53 +72,4 @@ func (e *Engine) List(queue string, states []State, after int64) (page []*Delive
 		page, next = page[:PageSize], strconv.FormatInt(page[PageSize-1].seq, 10)
 	}
 	return page, next, err
-}
-
-// Summary is how a queue stands.
-type Summary struct {
-	Name string
-	// Served says that this instance has the queue in its configuration.
-	Served, Paused bool
-	Counts         map[State]int64
-	// Oldest is the age of the oldest delivery that has not ended.
-	Oldest time.Duration
-}
-
-// Summaries lists, by name, the queues that are served, are paused or have deliveries.
-func (e *Engine) Summaries() ([]*Summary, error) {
-	all := map[string]*Summary{}
-	of := func(name string) *Summary {
-		if all[name] == nil {
-			all[name] = &Summary{Name: name, Counts: map[State]int64{}}
-		}
-		return all[name]
-	}
-	for name := range e.served() {
-		of(name).Served = true
-	}
-	err := e.store.Read(func(tx *store.Tx) error {
-		paused, err := store.Column[string](tx, `SELECT queue FROM retry_paused`)
-		if err != nil {
-			return err
-		}
-		for _, name := range paused {
-			of(name).Paused = true
-		}
-		return tx.Each(func(row store.Row) error {
-			var name string
-			var state State
-			var n, acceptedAt int64
-			if err := row.Scan(&name, &state, &n, &acceptedAt); err != nil {
-				return err
-			}
-			s := of(name)
-			if s.Counts[state] = n; !state.Ended() && acceptedAt > 0 {
-				s.Oldest = max(s.Oldest, e.store.Now().Sub(time.UnixMilli(acceptedAt)))
-			}
-			return nil
-		}, `SELECT queue, state, CAST(sum(n) AS BIGINT), coalesce(
-				(SELECT accepted_at FROM retry_deliveries d WHERE d.queue = c.queue AND d.state >= c.state ORDER BY d.state, seq LIMIT 1), 0)
-			FROM retry_counts c GROUP BY queue, state HAVING sum(n) > 0`)
-	})
-	return slices.SortedFunc(maps.Values(all), func(a, b *Summary) int { return cmp.Compare(a.Name, b.Name) }), err
 }

@@ -55,7 +55,7 @@ func TestADeadDeliveryCanHoldItsLine(t *testing.T) {
 			r.idle()
 		}
 		dies("a")
-		n, err := r.RedeliverDead("q")
+		n, err := r.RedeliverDead(t.Context(), "q")
 		require.NoError(t, err)
 		assert.Equal(t, 1, n)
 		r.next("a").answer <- 200
@@ -94,7 +94,7 @@ func TestCancelingLetsAnAttemptInFlightEndFirst(t *testing.T) {
 	})
 }
 
-func TestOnlyTheJobThatOwnsADeliveryWritesItsOutcome(t *testing.T) {
+func TestOnlyTheClaimThatOwnsADeliveryWritesItsOutcome(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newRig(t, at).serve()
 		id := r.accept("a", "")
@@ -111,28 +111,82 @@ func TestOnlyTheJobThatOwnsADeliveryWritesItsOutcome(t *testing.T) {
 	})
 }
 
-func TestAJobThatWasFetchedAndLostIsReplaced(t *testing.T) {
+func TestAPauseHoldsOnEveryInstanceUntilOneResumes(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
-		r := newRig(t, at)
+		r, other := newRig(t, at).serve(), newRig(t, at)
+		r.idle()
+		require.NoError(t, other.SetPaused("q", true))
 		id := r.accept("a", "")
-		r.exec(`UPDATE river_job SET state = 'running'`)
-		r.serve().next("a").answer <- 200
-		assert.Equal(t, 1, r.await(id, Delivered).Attempts)
-		assert.Zero(t, r.rows("river_job"))
+		assert.Never(t, func() bool { return len(r.attempts) > 0 }, 300*time.Millisecond, 10*time.Millisecond)
+		assert.Zero(t, r.await(id, Pending).Attempts)
+		assert.True(t, r.summary().Paused)
+		require.NoError(t, other.SetPaused("q", false))
+		r.next("a").answer <- 200
 	})
 }
 
-func TestAPauseHoldsEvenIfRiverForgetsIt(t *testing.T) {
+func TestAChangedConcurrencyHoldsAtOnce(t *testing.T) {
+	r := newRig(t, storetest.SQLite(t))
+	serve := func(concurrency int) {
+		q := *r.queue
+		q.Concurrency = concurrency
+		r.Serve(map[string]*Queue{"q": &q})
+	}
+	for range 4 {
+		r.accept("a", "")
+	}
+	serve(1)
+	first := r.next("a")
+	serve(2)
+	second := r.next("a")
+	serve(1)
+	first.answer <- 200
+	assert.Never(t, func() bool { return len(r.attempts) > 0 }, 200*time.Millisecond, 10*time.Millisecond)
+	second.answer <- 200
+	r.next("a")
+}
+
+func TestARepeatRevivesTheDeadWithItsOwnRequest(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		r, keys := newRig(t, at).serve(), Keys{Unique: []string{"event"}, Order: "k"}
+		id := r.die(large+"old", keys)
+		d, _, err := r.offer("waits", keys)
+		require.NoError(t, err)
+		assert.Equal(t, Dead, d.State)
+
+		keys.Revive, keys.Unique = true, []string{"another form", "event"}
+		d, repeat, err := r.offer(large+"new", keys)
+		require.NoError(t, err)
+		assert.True(t, repeat && d.ID == id && d.State == Pending)
+		r.next(large + "new").answer <- 200
+		assert.Equal(t, 1, r.await(id, Delivered).Attempts)
+		r.eventually(func() bool { return r.rows("retry_bodies") == 1 }, "the old body is deleted")
+		d, _, err = r.offer("again", keys)
+		require.NoError(t, err)
+		assert.Equal(t, Delivered, d.State)
+	})
+}
+
+func TestAllTheDeadAreRedeliveredInOrderUnlessAStopComesFirst(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newRig(t, at).serve()
+		ids := []string{r.die("a", Keys{Order: "k"}), r.die("b", Keys{Order: "k"})}
+		stopped := newRig(t, at)
+		stopped.Interrupt()
+		n, err := stopped.RedeliverDead(t.Context(), "q")
+		assert.ErrorIs(t, err, ErrStopping)
+		assert.Zero(t, n)
+
+		n, err = r.RedeliverDead(t.Context(), "q")
+		require.NoError(t, err)
+		assert.Equal(t, 2, n)
+		a := r.next("a")
 		r.idle()
-		r.exec(`INSERT INTO retry_paused VALUES ('q')`)
-		id := r.accept("a", "")
-		require.Eventually(t, func() bool { return r.rows("river_queue WHERE paused_at IS NOT NULL") == 1 }, patience, 5*time.Millisecond)
-		assert.Zero(t, r.await(id, Pending).Attempts)
-		assert.True(t, r.summary().Paused)
-		require.NoError(t, r.SetPaused("q", false))
-		r.next("a").answer <- 200
+		behind := r.await(ids[1], Pending)
+		assert.Equal(t, Record{History: behind.History, KeepDead: time.Hour}, behind.Record, "a fresh clock")
+		assert.Equal(t, 1, r.rows("retry_responses"), "the probe's")
+		a.answer <- 200
+		r.next("b").answer <- 200
 	})
 }
 
@@ -145,7 +199,7 @@ func TestInstancesShareTheLimitAndTheKeys(t *testing.T) {
 			var count atomic.Int64
 			for i := range 40 {
 				senders.Go(func() {
-					if _, repeat, err := rigs[i%2].Accept(rigs[0].queue, new(Request), keys(i)); err != nil {
+					if _, repeat, err := rigs[i%2].Accept(t.Context(), rigs[0].queue, new(Request), keys(i)); err != nil {
 						assert.ErrorIs(t, err, ErrFull)
 					} else if !repeat {
 						count.Add(1)
@@ -155,10 +209,10 @@ func TestInstancesShareTheLimitAndTheKeys(t *testing.T) {
 			senders.Wait()
 			return count.Load()
 		}
-		assert.EqualValues(t, 2, race(func(i int) Keys { return Keys{Unique: strconv.Itoa(i / 20)} }))
+		assert.EqualValues(t, 2, race(func(i int) Keys { return Keys{Unique: []string{strconv.Itoa(i / 20)}} }))
 		assert.EqualValues(t, 8, race(func(int) Keys { return Keys{Order: "k"} }))
-		assert.Equal(t, 3, rigs[0].rows("river_job"), "one for the line")
-		_, repeat, err := rigs[1].Accept(rigs[0].queue, new(Request), Keys{Unique: "0"})
+		assert.Equal(t, 3, rigs[0].rows("retry_deliveries WHERE due_at IS NOT NULL"), "one for the line")
+		_, repeat, err := rigs[1].Accept(t.Context(), rigs[0].queue, new(Request), Keys{Unique: []string{"0"}})
 		assert.True(t, repeat, "a full queue still knows a repeat: %v", err)
 	})
 }
@@ -173,7 +227,7 @@ func TestEndedDeliveriesExpireWhole(t *testing.T) {
 		r.next("dead").answer <- 400
 		r.await(dead, Dead)
 		require.Eventually(t, func() bool { return r.rows("retry_deliveries") == 1 }, patience, 20*time.Millisecond)
-		assert.Equal(t, []int{1, 1, 0}, []int{r.rows("retry_requests"), r.rows("retry_responses"), r.rows("river_job")})
+		assert.Equal(t, []int{1, 1}, []int{r.rows("retry_requests"), r.rows("retry_responses")})
 		assert.Equal(t, map[State]int64{Dead: 1}, r.summary().Counts)
 	})
 }
@@ -183,7 +237,8 @@ func TestPagesCoverAQueueInOrder(t *testing.T) {
 		r := newRig(t, at)
 		var want, got []string
 		for i := range PageSize + 5 {
-			if want = append(want, r.accept(fmt.Sprint(i), "")); i%3 == 0 {
+			want = append(want, r.accept(fmt.Sprint(i), ""))
+			if i%3 == 0 {
 				_, err := r.Cancel("q", want[i])
 				require.NoError(t, err)
 			}

@@ -1,53 +1,89 @@
 package queue
 
 import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"time"
+
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// rescuer replaces the jobs that River counts as running and nobody runs.
-type rescuer struct {
-	engine *Engine
-	// untaken counts, for each job, the sweeps in a row that found it fetched and its delivery not taken.
-	// Its instance died between the two, or never got the answer to its fetch.
-	untaken map[int64]int
+// cutOff is an attempt whose instance died, and when that was found.
+type cutOff struct {
+	Attempt int       `json:"attempt"`
+	At      time.Time `json:"at"`
 }
 
-func (r *rescuer) sweep() {
-	const tooManySweeps = 3
-	var found []*Delivery
-	err := r.engine.store.Read(func(tx *store.Tx) (err error) {
-		found, err = deliveries(tx, `SELECT`+columns+`FROM retry_deliveries
-			WHERE id IN (SELECT args ->> 'id' FROM river_job WHERE state = 'running')
-			AND (instance IS NULL OR instance NOT IN (SELECT id FROM retry_instances))`)
-		return err
-	})
-	if err != nil {
+// overtime is how many attempts past its limits a delivery gets for those that were cut off.
+// There is a bound because the request itself may be what brings its instance down.
+const overtime = 2
+
+func (d *Delivery) cutOffTooOften(policies *policy.Set) bool {
+	if len(d.CutOffs) <= overtime {
+		return false
+	}
+	attempts, elapsed := d.limits(policies)
+	earliest := d.CutOffs[0]
+	return earliest.Attempt >= attempts || earliest.At.Sub(d.Start) > elapsed
+}
+
+// rescue takes back the claims under which nobody is at work: those of dead instances, and this one's that it never heard of.
+func (e *Engine) rescue() {
+	if e.store.FirstReleaseIsLive() {
 		return
 	}
-	untaken := map[int64]int{}
-	for _, d := range found {
-		if !d.instance.Valid {
-			untaken[d.job.V] = r.untaken[d.job.V] + 1
-		}
-		if d.instance.Valid || untaken[d.job.V] >= tooManySweeps {
-			if r.engine.store.Write(func(tx *store.Tx) error { return r.replace(tx, d) }) != nil {
-				return
+	var stray []*Delivery
+	_ = e.store.Read(func(tx *store.Tx) error {
+		return tx.Each(func(row store.Row) error {
+			d := new(Delivery)
+			err := row.Scan(&d.seq, &d.line, &d.instance, &d.claim)
+			if err == nil && (d.instance.V != e.store.Instance() || !e.claims.inUse(d.claim.V)) {
+				stray = append(stray, d)
 			}
+			return err
+		}, `SELECT seq, line, instance, claim FROM retry_deliveries
+			WHERE instance IS NOT NULL AND (instance = $1 OR instance NOT IN (SELECT id FROM retry_instances))`, e.store.Instance())
+	})
+	for _, seen := range stray {
+		if err := e.store.Write(func(tx *store.Tx) error { return e.takeBack(tx, seen) }); err != nil && !errors.Is(err, store.ErrDamaged) {
+			return
 		}
 	}
-	r.untaken = untaken
 }
 
-func (r *rescuer) replace(tx *store.Tx, seen *Delivery) error {
+func (e *Engine) takeBack(tx *store.Tx, seen *Delivery) error {
 	d, err := seen.lock(tx)
-	if d == nil || !d.job.Valid || d.job != seen.job || d.instance != seen.instance {
+	if d == nil || d.instance != seen.instance || d.claim != seen.claim {
 		return err
 	}
-	if d.instance.Valid {
+	now := e.store.Now().UTC()
+	d.claim = sql.Null[int64]{}
+	if d.instance.V == e.store.Instance() {
+		d.Attempts--
+	} else {
 		d.remember(Attempt{Number: d.Attempts, At: d.NextAttemptAt, Error: "interrupted: its instance stopped"})
+		d.Start, d.CutOffs = cmp.Or(d.Start, now), append(d.CutOffs[max(0, len(d.CutOffs)-overtime):], cutOff{d.Attempts, now})
 	}
 	if d.State == Canceled {
-		return r.engine.retire(tx, d, d.KeepDead)
+		tx.AfterCommit(func() { e.store.Announce(d.ID) })
+		return e.retire(tx, d, d.KeepDead)
 	}
-	return r.engine.reschedule(tx, d, d.NextAttemptAt) // before whatever has become due since
+	return e.reschedule(tx, d, cmp.Or(d.NextAttemptAt, now)) // That is before whatever has become due since.
+}
+
+// adoptJobs gives a due time to each delivery that schema 1 left with a job, once no instance can be working on those.
+func (e *Engine) adoptJobs() {
+	const unadopted = ` FROM retry_deliveries WHERE job IS NOT NULL AND instance IS NULL ORDER BY seq LIMIT $1`
+	if found, _ := e.store.Exists(`SELECT 1`+unadopted, 1); !found || e.store.FirstReleaseIsLive() {
+		return
+	}
+	_ = e.store.InBatches(func(tx *store.Tx, most int) (int64, error) {
+		found, err := deliveries(tx, `SELECT`+columns+unadopted+tx.SkipLocked(), most)
+		for i := 0; i < len(found) && err == nil; i++ {
+			err = e.reschedule(tx, found[i], cmp.Or(found[i].NextAttemptAt, found[i].AcceptedAt))
+		}
+		return int64(len(found)), err
+	})
 }

@@ -2,14 +2,17 @@ package queue
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -26,6 +29,8 @@ type rig struct {
 
 type call struct {
 	*Request
+	body   string
+	ctx    context.Context
 	answer chan<- int
 }
 
@@ -33,22 +38,24 @@ func newRig(t *testing.T, at store.Location) *rig {
 	t.Helper()
 	s, err := store.Open(at, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
-	policies, err := policy.New(policy.Config{Settings: policy.Settings{MaxAttempts: policy.Unlimited, InitialDelay: new(time.Duration(0))}})
-	require.NoError(t, err)
 	r := &rig{Engine: New(s), t: t, attempts: make(chan call, 1000)}
 	r.queue = &Queue{
-		Name: "q", Policies: policies, Concurrency: 4, MaxPending: 1000, AttemptTimeout: patience, Keep: time.Hour, KeepDead: time.Hour,
+		Name: "q", Concurrency: 4, MaxPending: 1000, MaxResponse: 1 << 20, Keep: time.Hour, KeepDead: time.Hour,
 		Observe: func(*Delivery, Outcome) {},
-		Send: func(_ context.Context, request *Request) Outcome {
+		Send: func(ctx context.Context, request *Request, permitted func()) Outcome {
+			permitted()
 			answer, status := make(chan int, 1), http.StatusOK
-			r.attempts <- call{request, answer}
+			r.attempts <- call{request, bodyOf(request), ctx, answer}
 			select {
 			case status = <-answer:
+			case <-ctx.Done():
+				return Outcome{Kind: policy.KindOther, Err: ctx.Err()}
 			case <-t.Context().Done():
 			}
 			return Outcome{Response: &store.Response{Status: status}}
 		},
 	}
+	r.limit(policy.Settings{MaxAttempts: policy.Unlimited, InitialDelay: new(time.Duration(0))})
 	t.Cleanup(func() {
 		r.Stop()
 		s.Close()
@@ -63,16 +70,45 @@ func (r *rig) serve() *rig {
 
 func (r *rig) accept(body, order string) string {
 	r.t.Helper()
-	d, _, err := r.Accept(r.queue, &Request{Method: http.MethodPost, URI: "/", Body: []byte(body)}, Keys{Order: order})
+	d, _, err := r.offer(body, Keys{Order: order})
 	require.NoError(r.t, err)
 	return d.ID
+}
+
+func (r *rig) offer(body string, keys Keys) (d *Delivery, repeat bool, err error) {
+	return r.Accept(r.t.Context(), r.queue, &Request{Method: http.MethodPost, URI: "/", Content: strings.NewReader(body)}, keys)
+}
+
+func bodyOf(request *Request) string {
+	body, _ := io.ReadAll(replay.Open(request.Content))
+	return string(body)
+}
+
+func (r *rig) limit(settings policy.Settings) {
+	var err error
+	r.queue.Policies, err = policy.New(policy.Config{Settings: settings})
+	require.NoError(r.t, err)
+}
+
+// die accepts a request, and lets it die.
+func (r *rig) die(body string, keys Keys) string {
+	r.t.Helper()
+	d, _, err := r.offer(body, keys)
+	require.NoError(r.t, err)
+	r.next(body).answer <- 400
+	return r.await(d.ID, Dead).ID
+}
+
+func (r *rig) eventually(condition func() bool, what string) {
+	r.t.Helper()
+	require.Eventually(r.t, condition, patience, 5*time.Millisecond, what)
 }
 
 func (r *rig) next(body string) call {
 	r.t.Helper()
 	select {
 	case c := <-r.attempts:
-		require.Equal(r.t, body, string(c.Body))
+		require.Equal(r.t, body, c.body)
 		return c
 	case <-time.After(patience):
 		require.FailNow(r.t, "no attempt", body)

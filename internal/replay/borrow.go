@@ -42,15 +42,7 @@ var errNotKept = errors.New("this part of the request body has not been recorded
 func (r *Recording) ReadAt(p []byte, offset int64) (n int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for at := new(cursor); n < len(p) && err == nil; {
-		if offset+int64(n) >= r.kept.size() {
-			return n, errNotKept
-		}
-		var more int
-		more, err = r.kept.read(p[n:], offset+int64(n), at)
-		n += more
-	}
-	return n, err
+	return r.kept.readAt(p, offset)
 }
 
 // loan is the first part of a body, which a lender has stored in its place.

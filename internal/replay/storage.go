@@ -48,22 +48,26 @@ func (s *storage) filled(n int) {
 
 // keep stores bytes that were not read straight into memory.
 func (s *storage) keep(p []byte, length int64) {
-	if s.borrowing() {
-		s.full = s.size()+int64(len(p)) > s.store.MaxSize
-		if s.full || s.loan.extend(p) {
+	if !s.borrowing() {
+		s.write(p)
+		return
+	}
+	s.full = s.size()+int64(len(p)) > s.store.MaxSize
+	if !s.full && !s.loan.extend(p) {
+		s.append(p, length)
+	}
+}
+
+// append keeps what it can of p in memory, and the rest on disk.
+func (s *storage) append(p []byte, length int64) {
+	for len(p) > 0 {
+		n := copy(s.room(length), p)
+		if n == 0 {
+			s.write(p)
 			return
 		}
-		for len(p) > 0 {
-			n := copy(s.room(length), p)
-			if n == 0 {
-				break
-			}
-			s.filled(n)
-			p = p[n:]
-		}
-	}
-	if len(p) > 0 {
-		s.write(p)
+		s.filled(n)
+		p = p[n:]
 	}
 }
 
@@ -118,6 +122,19 @@ func (s *storage) read(p []byte, offset int64, at *cursor) (n int, err error) {
 		}
 	}
 	return n, nil
+}
+
+// readAt fills p, or fails with errNotKept.
+func (s *storage) readAt(p []byte, offset int64) (n int, err error) {
+	for at := new(cursor); n < len(p) && err == nil; {
+		if offset+int64(n) >= s.size() {
+			return n, errNotKept
+		}
+		var more int
+		more, err = s.read(p[n:], offset+int64(n), at)
+		n += more
+	}
+	return n, err
 }
 
 func (s *storage) free() {

@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 )
 
 // Keyring is the keys made from the secrets of one configuration. The first encrypts, and all decrypt.
-type Keyring struct{ keys []key }
+type Keyring struct {
+	keys         []key
+	refusesPlain atomic.Bool // stays set, whatever is later done to the store
+}
 
 type key struct {
 	mark     []byte // starts each value that it encrypted
@@ -28,20 +32,24 @@ func (k *Keyring) find(mark []byte) (key, bool) {
 // Unlock checks that secrets open all that is stored, and changes nothing if they do not.
 // The keyring takes effect with [Store.Use].
 func (s *Store) Unlock(secrets []string) (*Keyring, error) {
-	var salt string
 	var known [][]byte
 	err := s.Read(func(tx *Tx) (err error) {
-		if _, err = tx.Get([]any{&salt}, `SELECT salt FROM retry_schema`); err == nil {
-			known, err = Column[[]byte](tx, `SELECT id FROM retry_secrets`)
-		}
+		known, err = Column[[]byte](tx, `SELECT id FROM retry_secrets`)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	ring := new(Keyring)
+	if len(secrets) > 0 {
+		flagged, err := s.isFlagged()
+		if err != nil {
+			return nil, err
+		}
+		ring.refusesPlain.Store(flagged || s.keyring.Load().refusesPlain.Load())
+	}
 	for _, secret := range secrets {
-		derived, err := pbkdf2.Key(sha256.New, secret, []byte(salt), 100_000, 32)
+		derived, err := pbkdf2.Key(sha256.New, secret, []byte(s.salt), 100_000, 32)
 		if err != nil {
 			return nil, err
 		}
@@ -72,6 +80,9 @@ func (s *Store) Unlock(secrets []string) (*Keyring, error) {
 				return err
 			}
 		}
+		if len(secrets) == 0 {
+			return tx.Exec(`DELETE FROM retry_flags WHERE name = $1`, allEncrypted)
+		}
 		return ring.register(tx)
 	})
 }
@@ -90,11 +101,7 @@ func (s *Store) keepRegistered() {
 	if len(ring.keys) == 0 {
 		return
 	}
-	var registered bool
-	err := s.Read(func(tx *Tx) (err error) {
-		registered, err = tx.Exists(`SELECT 1 FROM retry_secrets WHERE id = $1`, ring.keys[0].mark)
-		return err
-	})
+	registered, err := s.Exists(`SELECT 1 FROM retry_secrets WHERE id = $1`, ring.keys[0].mark)
 	if err == nil && !registered {
 		_ = s.Write(ring.register)
 	}
@@ -102,11 +109,8 @@ func (s *Store) keepRegistered() {
 
 // uses reports whether any row is encrypted with the key that has this mark.
 func (s *Store) uses(mark []byte) (used bool, err error) {
-	for _, table := range []string{"retry_requests", "retry_responses", "retry_keys"} {
-		err = s.Read(func(tx *Tx) (err error) {
-			used, err = tx.Exists(fmt.Sprintf(`SELECT 1 FROM %s WHERE substr(sealed, 1, %d) = $1`, table, markSize), mark)
-			return err
-		})
+	for table := range sealedTables {
+		used, err = s.Exists(fmt.Sprintf(`SELECT 1 FROM %s WHERE substr(sealed, 1, %d) = $1`, table, markSize), mark)
 		if used || err != nil {
 			break
 		}
@@ -115,4 +119,7 @@ func (s *Store) uses(mark []byte) (used bool, err error) {
 }
 
 // Use puts a keyring into effect.
-func (s *Store) Use(ring *Keyring) { s.keyring.Store(ring) }
+func (s *Store) Use(ring *Keyring) {
+	s.keyring.Store(ring)
+	Nudge(s.keyringChanged)
+}

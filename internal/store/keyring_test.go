@@ -1,7 +1,9 @@
 package store_test
 
 import (
+	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,16 +24,13 @@ func TestSecretsEncryptAndCanBeChanged(t *testing.T) {
 			}
 			return err
 		}
-		answer := &store.Response{Status: 200, Header: http.Header{"X": {"private \xff"}}, Body: []byte("private \x00")}
+		answer := &store.Response{Status: 200, Header: http.Header{"X": {"private \xff"}}, Content: strings.NewReader("private \x00")}
 		seal := func(id string) []byte {
-			sealed, err := store.Seal(s, id, answer)
-			require.NoError(t, err)
-			require.NoError(t, s.Write(func(tx *store.Tx) error { return addKey(tx, id, 0, sealed) }))
-			return sealed
+			return keep(t, s, id, answer)
 		}
 		opens := func(id string, sealed []byte) bool {
-			got, err := store.Unseal[store.Response](s, id, sealed)
-			return err == nil && assert.Equal(t, answer, got)
+			got, err := store.Unseal[store.Response](s, store.KindAnswer, id, sealed)
+			return err == nil && assert.Equal(t, answer.Header, got.Header) && assert.Equal(t, "private \x00", text(t, got))
 		}
 
 		plain := seal("plain")
@@ -61,11 +60,7 @@ func TestSecretsEncryptAndCanBeChanged(t *testing.T) {
 func TestASecretThatNoRowUsesCanBeLeftOut(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		s := open(t, at)
-		add := func(id string) {
-			sealed, err := store.Seal(s, id, &store.Response{Status: 200})
-			require.NoError(t, err)
-			require.NoError(t, s.Write(func(tx *store.Tx) error { return addKey(tx, id, 0, sealed) }))
-		}
+		add := func(id string) { keep(t, s, id, &store.Response{Status: 200}) }
 		unlock := func(secrets ...string) *store.Keyring {
 			ring, err := s.Unlock(secrets)
 			require.NoError(t, err)
@@ -85,6 +80,35 @@ func TestASecretThatNoRowUsesCanBeLeftOut(t *testing.T) {
 	})
 }
 
+func TestOnceAllHaveASecretNoPlainValueOpens(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		without, err := store.Open(at, quiet)
+		require.NoError(t, err)
+		plain := keep(t, without, "early", &store.Response{Content: strings.NewReader("private")})
+		s := open(t, at)
+		ring, err := s.Unlock([]string{"secret"})
+		require.NoError(t, err)
+		s.Use(ring)
+		unseal := func(sealed []byte) error {
+			_, err := store.Unseal[store.Response](s, store.KindAnswer, "early", sealed)
+			return err
+		}
+		assert.Never(t, func() bool { return unseal(plain) != nil }, 1500*time.Millisecond, 50*time.Millisecond, "an instance may still write one")
+
+		without.Close()
+		require.Eventually(t, func() bool { return errors.Is(unseal(plain), store.ErrDamaged) }, time.Minute, 20*time.Millisecond)
+		stored := column[[]byte](t, s, `SELECT sealed FROM retry_keys`)[0]
+		assert.NotContains(t, string(stored), "private")
+		assert.NoError(t, unseal(stored))
+	})
+}
+
 func TestHashKeepsItsPartsApart(t *testing.T) {
 	assert.NotEqual(t, store.Hash("ab", "c"), store.Hash("a", "bc"))
+}
+
+func TestABodyHashesAlikeWhereverItIsHeld(t *testing.T) {
+	hash, err := store.HashContent(strings.NewReader("body"))
+	require.NoError(t, err)
+	assert.Equal(t, store.Hash("body"), hash)
 }

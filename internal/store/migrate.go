@@ -9,8 +9,7 @@ import (
 )
 
 // schemaVersion is the number of the last file in each folder of migrations.
-// A River that brings a migration needs a new version too, even if its files are empty.
-const schemaVersion = 1
+const schemaVersion = 2
 
 //go:embed migrations
 var migrations embed.FS
@@ -20,7 +19,7 @@ func (s *Store) migrate() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	for done := false; !done; {
-		err := s.db.write(ctx, func(tx *Tx) (err error) {
+		err := s.db.run(ctx, transaction, func(tx *Tx) (err error) {
 			done, err = s.migrateOnce(tx)
 			return err
 		})
@@ -44,10 +43,7 @@ func (s *Store) migrateOnce(tx *Tx) (done bool, err error) {
 	case version > schemaVersion:
 		return false, fmt.Errorf("its schema is version %d, and this release knows only up to %d; run the newer release", version, schemaVersion)
 	}
-	if applied, err := s.Jobs.migrateOnce(tx); applied || err != nil {
-		return false, err
-	}
-	script, err := migrations.ReadFile(fmt.Sprintf("%s/%03d.sql", s.db.migrations(), version+1))
+	script, err := migrations.ReadFile(fmt.Sprintf("%s/%03d.sql", tx.dialect.migrations, version+1))
 	if err == nil {
 		err = tx.Exec(string(script))
 	}
@@ -59,12 +55,12 @@ func (s *Store) migrateOnce(tx *Tx) (done bool, err error) {
 
 // version is 0 for a new store, which gets its salt here.
 func (s *Store) version(tx *Tx) (version int, err error) {
-	exists, err := s.db.hasTable(tx, "retry_schema")
+	exists, err := tx.Exists(tx.dialect.hasTable, "retry_schema")
 	if err != nil {
 		return 0, err
 	}
 	if exists {
-		_, err = tx.Get([]any{&version}, `SELECT version FROM retry_schema`)
+		_, err = tx.Get([]any{&version, &s.salt}, `SELECT version, salt FROM retry_schema`)
 		return version, err
 	}
 	if err := tx.Exec(`CREATE TABLE retry_schema (version INTEGER PRIMARY KEY, salt TEXT NOT NULL)`); err != nil {

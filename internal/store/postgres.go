@@ -5,26 +5,49 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"golang.org/x/time/rate"
 )
 
-// postgres has two pools, so that reads and heartbeats never queue behind transactions that wait for a lock.
+// postgres has a pool for each use, so that reads never queue behind transactions that wait for a lock,
+// and nothing holds up the heartbeat.
 type postgres struct {
-	name             string
-	writers, readers *pgxpool.Pool
+	name                         string
+	writers, readers, heartbeats *pgxpool.Pool
+
+	// foldedUntil is a time before which retry_count_changes has no rows. Queries leave out that part of its
+	// index, which is full of deleted rows while a backup holds its snapshot.
+	foldedUntil atomic.Int64
+	foldedAll   time.Time
+
+	resets rate.Sometimes
+	reset  chan struct{} // tells the connection that listens
 }
 
-// sessionSettings take the locks from an instance that froze inside a transaction, and undo
-// defaults of the server's under which a commit or a lock would not mean what it does here.
+var postgresDialect = dialect{
+	migrations: "migrations/postgres",
+	now:        `CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)`,
+	hasTable:   `SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1`,
+	oneOf:      ` = ANY (%s) `,
+	inColumn:   ` = ANY (ARRAY(%s)) `,
+	forUpdate:  ` FOR UPDATE`, skipLocked: ` FOR UPDATE SKIP LOCKED`,
+}
+
+// sessionSettings take the locks from an instance that froze inside a transaction, and undo defaults of the
+// server's under which a commit or a lock would not mean what it does here. Every query has its index, and a
+// plan that was made while a table was empty must not go on scanning it when it is full.
 const sessionSettings = `
 	SET idle_in_transaction_session_timeout = '5s';
 	SET default_transaction_isolation = 'read committed';
+	SET enable_seqscan = off;
+	SET enable_bitmapscan = off;
+	SET jit = off;
 	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`
 
 // CheckURL says whether PostgreSQL's driver can read url. The error does not quote it, since it may hold a password.
@@ -41,10 +64,10 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-func openPostgres(url string, log *slog.Logger) (database, Jobs, error) {
+func openPostgres(url string) (database, error) {
 	config, err := parseURL(url)
 	if err != nil {
-		return nil, Jobs{}, err
+		return nil, err
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*time.Second)
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
@@ -58,57 +81,126 @@ func openPostgres(url string, log *slog.Logger) (database, Jobs, error) {
 		return p
 	}
 	at := config.ConnConfig
-	db := &postgres{fmt.Sprintf("PostgreSQL at %s:%d/%s", at.Host, at.Port, at.Database), pool(12), pool(4)}
-	jobs, err := newJobs(riverpgxv5.New(db.writers), func(tx *Tx) pgx.Tx { return tx.session.(postgresSession).pgxRunner.(pgx.Tx) }, log)
-	if err != nil {
-		db.close()
-	}
-	return db, jobs, err
+	return &postgres{
+		name:    fmt.Sprintf("PostgreSQL at %s:%d/%s", at.Host, at.Port, at.Database),
+		writers: pool(11), readers: pool(4), heartbeats: pool(1),
+		resets: rate.Sometimes{Interval: time.Second / 2}, reset: make(chan struct{}, 1),
+	}, nil
 }
 
-func (db *postgres) String() string     { return db.name }
-func (db *postgres) migrations() string { return "migrations/postgres" }
-func (db *postgres) reader() session    { return postgresSession{db.readers} }
+func (db *postgres) String() string                      { return db.name }
+func (db *postgres) dialect() *dialect                   { return &postgresDialect }
+func (db *postgres) hasRoom(context.Context, int64) bool { return true }
 
 func (db *postgres) close() {
+	db.heartbeats.Close()
 	db.readers.Close()
 	db.writers.Close()
 }
 
-func (db *postgres) hasTable(tx *Tx, name string) (bool, error) {
-	return tx.Exists(`SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1`, name)
-}
-
-func (db *postgres) beat(ctx context.Context, instance string) (now int64, err error) {
-	err = db.readers.QueryRow(ctx, `INSERT INTO retry_instances VALUES ($1, extract(epoch FROM clock_timestamp()) * 1000)
-		ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at RETURNING seen_at`, instance).Scan(&now)
-	return now, err
-}
-
-// tidy adds up the counts of connections that have gone.
-func (db *postgres) tidy(tx *Tx) error {
-	if err := tx.Lock("counts"); err != nil {
-		return err
+func (db *postgres) run(ctx context.Context, m mode, change func(*Tx) error) (err error) {
+	on := func(runner pgxRunner) error {
+		return change(&Tx{ctx: ctx, session: postgresSession{runner}, dialect: &postgresDialect})
 	}
-	return tx.Exec(`WITH gone AS (
-			DELETE FROM retry_counts WHERE backend <> 0 AND backend NOT IN (SELECT pid FROM pg_stat_activity) RETURNING *)
-		INSERT INTO retry_counts SELECT queue, state, 0, sum(n) FROM gone GROUP BY queue, state
-		ON CONFLICT (queue, state, backend) DO UPDATE SET n = retry_counts.n + excluded.n`)
+	switch m {
+	case reading:
+		err = on(db.readers)
+	case transaction:
+		err = db.inTransaction(ctx, on)
+	case oneStatement:
+		err = on(db.writers)
+	case heartbeat:
+		err = on(db.heartbeats)
+	}
+	if sqlState(err) == readOnlyTransaction {
+		db.resets.Do(db.dropSessions)
+	}
+	return err
 }
 
-func (db *postgres) write(ctx context.Context, change func(*Tx) error) error {
+// dropSessions follows a failover, after which they may all be on a server that can no longer write.
+func (db *postgres) dropSessions() {
+	db.writers.Reset()
+	db.readers.Reset()
+	db.heartbeats.Reset()
+	Nudge(db.reset)
+}
+
+func (db *postgres) inTransaction(ctx context.Context, change func(pgxRunner) error) error {
 	tx, err := db.writers.Begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback(ctx) }()
-	if err := change(&Tx{ctx, postgresSession{tx}}); err != nil {
+	if err := change(tx); err != nil {
 		return err
 	}
 	if err := tx.Commit(ctx); err != nil {
 		return fmt.Errorf("%w: %w", ErrMaybeWritten, err)
 	}
 	return nil
+}
+
+func (db *postgres) counts() (source string, args []any) {
+	return `(SELECT queue, state, n, bytes FROM retry_counts
+		UNION ALL SELECT queue, state, n, bytes FROM retry_count_changes WHERE at >= $1) AS counts`, []any{db.foldedUntil.Load()}
+}
+
+// foldCounts moves the changes into retry_counts. Once a minute it looks at all of them, in case one committed very late.
+func (db *postgres) foldCounts(s *Store) {
+	began, from := s.Now(), db.foldedUntil.Load()
+	if time.Since(db.foldedAll) > time.Minute {
+		from = 0
+	}
+	err := s.Write(func(tx *Tx) error {
+		if err := tx.Lock("counts"); err != nil {
+			return err
+		}
+		return tx.Exec(`WITH changes AS (DELETE FROM retry_count_changes WHERE at >= $1 RETURNING *)
+			INSERT INTO retry_counts SELECT queue, state, 0, sum(n), sum(bytes) FROM changes GROUP BY queue, state
+			ON CONFLICT (queue, state, backend) DO UPDATE SET n = retry_counts.n + excluded.n, bytes = retry_counts.bytes + excluded.bytes`, from)
+	})
+	if err != nil {
+		return
+	}
+	db.foldedUntil.Store(began.Add(-patience).UnixMilli()) // A transaction that is still open may have rows from then on.
+	if from == 0 {
+		db.foldedAll = time.Now()
+	}
+}
+
+func (db *postgres) notify(ctx context.Context, channel, payload string) error {
+	// Nothing is stored, so there is nothing to wait for the disk for.
+	_, err := db.readers.Exec(ctx, `SELECT pg_notify($1, $2), set_config('synchronous_commit', 'off', true)`, channel, payload)
+	return err
+}
+
+func (db *postgres) listen(ctx context.Context, channel string, ready func(), receive func(string)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-db.reset:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	conn, err := pgx.ConnectConfig(ctx, db.readers.Config().ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if _, err := conn.Exec(ctx, `LISTEN `+channel); err != nil {
+		return err
+	}
+	ready()
+	for {
+		notification, err := conn.WaitForNotification(ctx)
+		if err != nil {
+			return err
+		}
+		receive(notification.Payload)
+	}
 }
 
 type pgxRunner interface {
@@ -118,10 +210,10 @@ type pgxRunner interface {
 
 type postgresSession struct{ pgxRunner }
 
-func (postgresSession) forUpdate() string { return " FOR UPDATE" }
-
-func (s postgresSession) lock(ctx context.Context, name string) error {
-	_, err := s.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "caddy-retry "+name)
+// lock takes the same locks as the first release, which may still be running.
+func (s postgresSession) lock(ctx context.Context, names []string) error {
+	_, err := s.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
+		slices.Sorted(slices.Values(names)))
 	return err
 }
 

@@ -1,26 +1,24 @@
 package store
 
 import (
-	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/gob"
 	"encoding/hex"
-	"errors"
-	"fmt"
+	"io"
 	"slices"
+	"time"
 
-	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 )
 
-// A stored value is a gob, which keeps bytes that are not UTF-8, after one of two beginnings:
+// What a row holds of a value is its encoded form after one of two beginnings:
 //
 //	plain
-//	encrypted, 8 bytes that name the key, 16 bytes of salt; the gob is then in AES-256-GCM
+//	encrypted, 8 bytes that name the key, 16 bytes of salt; the rest is then in AES-256-GCM
 //
 // The salt gives each value a key of its own, as one key would wear out after 2^32 random nonces.
 const (
@@ -31,18 +29,12 @@ const (
 	saltSize = 16
 )
 
-// Response is a stored answer.
-type Response = outcome.Response
-
-// Seal encodes a value, and encrypts it if there is a secret. Only the row with this id can unseal it.
-func Seal[T any](s *Store, id string, value *T) ([]byte, error) {
-	encoded := bytes.NewBuffer([]byte{plain})
-	if err := gob.NewEncoder(encoded).Encode(value); err != nil {
-		return nil, err
-	}
+// encrypt binds a value to the id of its row, if there is a secret.
+func (s *Store) encrypt(id string, encoded []byte) ([]byte, error) {
 	keys := s.keyring.Load().keys
 	if len(keys) == 0 {
-		return encoded.Bytes(), nil
+		s.sealedPlain.Store(new(time.Now()))
+		return append([]byte{plain}, encoded...), nil
 	}
 	salt := make([]byte, saltSize)
 	rand.Read(salt)
@@ -50,38 +42,41 @@ func Seal[T any](s *Store, id string, value *T) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return aead.Seal(slices.Concat(keys[0].mark, salt), nil, encoded.Bytes()[1:], []byte(id)), nil
+	return aead.Seal(slices.Concat(keys[0].mark, salt), nil, encoded, []byte(id)), nil
 }
 
-// Unseal undoes Seal.
-func Unseal[T any](s *Store, id string, sealed []byte) (*T, error) {
-	encoded, err := s.keyring.Load().open(id, sealed)
-	value := new(T)
-	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(value)
-	}
-	if err != nil {
-		return nil, s.note(fmt.Errorf("reading what is stored for %s: %w", id, err))
-	}
-	return value, nil
-}
-
-func (k *Keyring) open(id string, sealed []byte) ([]byte, error) {
+func (s *Store) decrypt(id string, sealed []byte) ([]byte, error) {
 	if len(sealed) > 0 && sealed[0] == plain {
-		return sealed[1:], nil
+		return sealed[1:], s.refusePlain()
 	}
-	if len(sealed) < markSize+saltSize {
-		return nil, errors.New("it is damaged")
+	if len(sealed) < markSize+saltSize || sealed[0] != encrypted {
+		return nil, ErrDamaged
 	}
-	key, ok := k.find(sealed[:markSize])
+	key, ok := s.keyring.Load().find(sealed[:markSize])
 	if !ok {
-		return nil, errors.New("it needs a secret that this instance lacks")
+		return nil, s.unknownKey(sealed[:markSize])
 	}
 	aead, err := key.cipher(sealed[markSize:][:saltSize])
 	if err != nil {
 		return nil, err
 	}
-	return aead.Open(nil, nil, sealed[markSize+saltSize:], []byte(id))
+	encoded, err := aead.Open(nil, nil, sealed[markSize+saltSize:], []byte(id))
+	if err != nil {
+		return nil, ErrDamaged
+	}
+	return encoded, nil
+}
+
+// unknownKey tells a key that some instance has from a damaged name of one.
+func (s *Store) unknownKey(mark []byte) error {
+	registered, err := s.Exists(`SELECT 1 FROM retry_secrets WHERE id = $1`, mark)
+	switch {
+	case err != nil:
+		return err
+	case registered:
+		return s.note(ErrNoSecret)
+	}
+	return ErrDamaged
 }
 
 func (k key) cipher(salt []byte) (cipher.AEAD, error) {
@@ -97,11 +92,23 @@ func (k key) cipher(salt []byte) (cipher.AEAD, error) {
 }
 
 // Hash stands in for values that are only ever compared. No two lists give the same input.
-func Hash[T string | []byte](parts ...T) string {
+func Hash[T string | []byte](parts ...T) string { return hex.EncodeToString(digest(parts...)) }
+
+// HashContent is the [Hash] of a body.
+func HashContent(body replay.Content) (string, error) {
+	hash := sha256.New()
+	hash.Write(binary.BigEndian.AppendUint64(nil, uint64(body.Size())))
+	_, err := io.CopyBuffer(hash, replay.Open(body), make([]byte, min(body.Size()+1, 32<<10)))
+	return hex.EncodeToString(hash.Sum(nil)[:digestSize]), err
+}
+
+const digestSize = 20
+
+func digest[T string | []byte](parts ...T) []byte {
 	hash := sha256.New()
 	for _, part := range parts {
 		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
 		hash.Write([]byte(part))
 	}
-	return hex.EncodeToString(hash.Sum(nil)[:20])
+	return hash.Sum(nil)[:digestSize]
 }

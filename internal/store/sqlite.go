@@ -1,62 +1,71 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
-
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	_ "modernc.org/sqlite" // the driver
+	"sync"
 )
 
-// maxBatch bounds how many changes share a transaction.
-const maxBatch = 128
-
-// sqlite has one connection that writes. Changes that arrive together share a transaction, and so its sync.
+// sqlite has one connection that writes, and a few that read.
 type sqlite struct {
-	path            string
-	writer, readers *sql.DB
-	changes         chan pendingChange
-	closing, closed chan struct{}
+	path          string
+	writer        *sqliteWriter
+	pool, readers *sql.DB
+	reading       *sqliteSession
+	diskSpace     DiskSpace
 }
 
-type pendingChange struct {
-	change func(*Tx) error
-	result chan error
+var sqliteDialect = dialect{
+	migrations: "migrations/sqlite",
+	now:        `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
+	hasTable:   `SELECT 1 FROM sqlite_master WHERE name = $1`,
+	oneOf:      ` IN (SELECT value FROM json_each(%s)) `,
+	inColumn:   ` IN (%s) `,
 }
 
-func openSQLite(path string, log *slog.Logger) (database, Jobs, error) {
-	path, err := filepath.Abs(path)
+// DiskSpace measures the disk that a folder is on, in bytes.
+type DiskSpace interface {
+	Measure(folder string) (free, total int64, err error)
+}
+
+type realDisk struct{}
+
+func (realDisk) Measure(folder string) (free, total int64, err error) { return diskSpace(folder) }
+
+func openSQLite(at Location) (database, error) {
+	path, err := filepath.Abs(at.Path)
 	if err == nil {
 		err = createPrivately(path)
 	}
 	if err != nil {
-		return nil, Jobs{}, err
+		return nil, err
 	}
 	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
 	source := file.String() + "?_pragma=busy_timeout(5000)"
-	db := &sqlite{path: path, changes: make(chan pendingChange), closing: make(chan struct{}), closed: make(chan struct{})}
+	db := &sqlite{path: path, diskSpace: cmp.Or[DiskSpace](at.Disk, realDisk{})}
 	// Open fails only for a driver that is not linked.
-	db.writer, _ = sql.Open("sqlite", source+"&_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"+
-		"&_pragma=fullfsync(1)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)")
+	db.pool, _ = sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)"+
+		"&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)&_pragma=temp_store(memory)&_pragma=cache_size(-8192)")
+	conn, err := db.pool.Conn(context.Background())
+	if err != nil {
+		_ = db.pool.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	db.writer = startWriter(conn)
 	db.readers, _ = sql.Open("sqlite", source+"&_pragma=query_only(1)")
-	db.writer.SetMaxOpenConns(1)
 	db.readers.SetMaxOpenConns(4)
 	db.readers.SetMaxIdleConns(4)
-	go db.writeBatches()
-	jobs, err := newJobs(riversqlite.New(db.writer), func(tx *Tx) *sql.Tx { return tx.session.(sqliteSession).sqlRunner.(*sql.Tx) }, log)
-	if err != nil {
-		db.close()
-	}
-	return db, jobs, err
+	db.reading = &sqliteSession{prepare: db.readers.PrepareContext}
+	return db, nil
 }
 
 // createPrivately leaves a file that exists unopened: closing it would drop this process's locks on it.
@@ -73,117 +82,95 @@ func createPrivately(path string) error {
 	return file.Close()
 }
 
-func (db *sqlite) String() string     { return db.path }
-func (db *sqlite) migrations() string { return "migrations/sqlite" }
-func (db *sqlite) reader() session    { return sqliteSession{db.readers} }
-func (db *sqlite) tidy(*Tx) error     { return nil }
+func (db *sqlite) String() string    { return db.path }
+func (db *sqlite) dialect() *dialect { return &sqliteDialect }
 
 func (db *sqlite) close() {
-	close(db.closing)
-	<-db.closed
 	_ = db.readers.Close()
-	_ = db.writer.Close()
+	db.writer.close()
+	_ = db.pool.Close()
 }
 
-func (db *sqlite) hasTable(tx *Tx, name string) (bool, error) {
-	return tx.Exists(`SELECT 1 FROM sqlite_master WHERE name = $1`, name)
+func (db *sqlite) run(ctx context.Context, m mode, change func(*Tx) error) error {
+	if m == reading {
+		return change(&Tx{ctx: ctx, session: db.reading, dialect: &sqliteDialect})
+	}
+	return db.writer.write(ctx, change)
 }
 
-func (db *sqlite) beat(ctx context.Context, instance string) (now int64, err error) {
-	err = db.write(ctx, func(tx *Tx) error {
-		now = time.Now().UnixMilli()
-		return tx.Exec(`INSERT INTO retry_instances VALUES ($1, $2) ON CONFLICT DO UPDATE SET seen_at = $2`, instance, now)
+func (db *sqlite) counts() (source string, args []any) { return `retry_counts`, nil }
+func (db *sqlite) foldCounts(*Store)                   {}
+
+// Instances that share a file have no way to tell each other anything, so they poll.
+func (db *sqlite) notify(context.Context, string, string) error { return nil }
+func (db *sqlite) listen(context.Context, string, func(), func(string)) error {
+	return errors.ErrUnsupported
+}
+
+// hasRoom keeps a reserve of the disk, in which the backlog can drain. Free pages in the file count too,
+// but half of the reserve must be outside it, for the write-ahead log.
+func (db *sqlite) hasRoom(ctx context.Context, bytes int64) bool {
+	free, total, err := db.diskSpace.Measure(filepath.Dir(db.path))
+	reserve := min(total/4, 64<<20)
+	if err != nil || free >= reserve+bytes {
+		return true
+	}
+	var reusable int64
+	_ = db.run(ctx, reading, func(tx *Tx) error {
+		_, err := tx.Get([]any{&reusable}, `SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size`)
+		return err
 	})
-	return now, err
+	return free >= reserve/2 && free+reusable >= reserve+bytes
 }
 
-func (db *sqlite) write(ctx context.Context, change func(*Tx) error) error {
-	pending := pendingChange{change, make(chan error, 1)}
-	select {
-	case db.changes <- pending:
-		return <-pending.result
-	case <-db.closing:
-		return errors.New("the store is closed")
-	case <-ctx.Done():
-		return fmt.Errorf("waiting to write: %w", ctx.Err())
-	}
+// sqliteSession prepares each statement once. It needs no locks, since one transaction runs at a time.
+type sqliteSession struct {
+	prepare    func(context.Context, string) (*sql.Stmt, error)
+	statements sync.Map // by their text, which is always a constant
 }
 
-func (db *sqlite) writeBatches() {
-	defer close(db.closed)
-	for {
-		select {
-		case <-db.closing:
-			return
-		case first := <-db.changes:
-			db.commit([]pendingChange{first}, true)
+func (*sqliteSession) lock(context.Context, []string) error { return nil }
+
+// statement also turns a list among the arguments into JSON, which is how SQLite takes one.
+func (s *sqliteSession) statement(ctx context.Context, text string, args []any) (*sql.Stmt, error) {
+	for i, arg := range args {
+		if list, ok := arg.([]int64); ok {
+			encoded, _ := json.Marshal(append([]int64{}, list...)) // Numbers always encode.
+			args[i] = string(encoded)
 		}
 	}
+	if prepared, ok := s.statements.Load(text); ok {
+		return prepared.(*sql.Stmt), nil
+	}
+	fresh, err := s.prepare(ctx, text)
+	if err != nil {
+		return nil, err
+	}
+	prepared, twice := s.statements.LoadOrStore(text, fresh)
+	if twice {
+		_ = fresh.Close()
+	}
+	return prepared.(*sql.Stmt), nil
 }
 
-// commit writes a batch. If that fails, each change gets a transaction of its own, so that one
-// that is too large for the disk does not take the small ones with it.
-func (db *sqlite) commit(batch []pendingChange, takeMore bool) {
-	tx, err := db.writer.Begin()
-	if takeMore {
-		batch = db.gather(batch)
+func (s *sqliteSession) exec(ctx context.Context, text string, args []any) (int64, error) {
+	statement, err := s.statement(ctx, text, args)
+	if err != nil {
+		return 0, err
 	}
-	began := err == nil
-	if began {
-		err = apply(tx, batch)
-	}
-	for _, pending := range batch {
-		if err != nil && began && len(batch) > 1 {
-			db.commit([]pendingChange{pending}, false)
-		} else {
-			pending.result <- err
-		}
-	}
-}
-
-func (db *sqlite) gather(batch []pendingChange) []pendingChange {
-	for len(batch) < maxBatch {
-		select {
-		case pending := <-db.changes:
-			batch = append(batch, pending)
-		default:
-			return batch
-		}
-	}
-	return batch
-}
-
-func apply(tx *sql.Tx, batch []pendingChange) error {
-	defer func() { _ = tx.Rollback() }()
-	for _, pending := range batch {
-		if err := pending.change(&Tx{context.Background(), sqliteSession{tx}}); err != nil {
-			return err
-		}
-	}
-	return tx.Commit()
-}
-
-type sqlRunner interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
-// sqliteSession needs no locks, since one transaction runs at a time.
-type sqliteSession struct{ sqlRunner }
-
-func (sqliteSession) lock(context.Context, string) error { return nil }
-func (sqliteSession) forUpdate() string                  { return "" }
-
-func (s sqliteSession) exec(ctx context.Context, statement string, args []any) (int64, error) {
-	result, err := s.ExecContext(ctx, statement, args...)
+	result, err := statement.ExecContext(ctx, args...)
 	if err != nil {
 		return 0, err
 	}
 	return result.RowsAffected()
 }
 
-func (s sqliteSession) query(ctx context.Context, statement string, args []any, each func(Row) error) error {
-	rows, err := s.QueryContext(ctx, statement, args...)
+func (s *sqliteSession) query(ctx context.Context, text string, args []any, each func(Row) error) error {
+	statement, err := s.statement(ctx, text, args)
+	if err != nil {
+		return err
+	}
+	rows, err := statement.QueryContext(ctx, args...)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,105 +18,148 @@ import (
 // patience bounds each transaction and query, so that a database that hangs counts as one that is away.
 const patience = 10 * time.Second
 
-// ErrMaybeWritten marks a failed commit that may have taken effect all the same.
-var ErrMaybeWritten = errors.New("the commit was not confirmed")
-
-// Location says where a store is. One of its fields is set.
+// Location says where a store is. It has a Path or a URL.
 type Location struct {
-	Path string // of an SQLite file
-	URL  string // of a PostgreSQL database
+	Path string    // of an SQLite file
+	URL  string    // of a PostgreSQL database
+	Disk DiskSpace // under Path; nil to ask the operating system
 }
 
 // Store is an open database. It is safe for concurrent use.
 type Store struct {
-	Jobs Jobs
-	Log  *slog.Logger
+	Log *slog.Logger
 
-	db       database
-	presence presence
-	keyring  atomic.Pointer[Keyring]
-	topics   topics
+	db          database
+	salt        string
+	presence    presence
+	topics      topics
+	partWriters chan struct{}
+
+	keyring        atomic.Pointer[Keyring]
+	keyringChanged chan struct{}
+	sealedPlain    atomic.Pointer[time.Time] // when a value last was
 
 	complaints rate.Sometimes
 	complained atomic.Bool
 
-	closing chan struct{}
-	chores  sync.WaitGroup
+	open   context.Context // ends when the store closes
+	shut   context.CancelFunc
+	chores sync.WaitGroup
 }
 
 // Open creates or migrates the store, and joins its live instances.
-func Open(at Location, log *slog.Logger) (*Store, error) {
-	s := &Store{Log: log, closing: make(chan struct{}), complaints: rate.Sometimes{Interval: 10 * time.Second}}
-	s.presence.id = rand.Text()
+func Open(at Location, log *slog.Logger) (_ *Store, err error) {
+	s := &Store{
+		Log: log, complaints: rate.Sometimes{Interval: 10 * time.Second},
+		partWriters: make(chan struct{}, partsAtOnce), keyringChanged: make(chan struct{}, 1),
+		topics: topics{send: make(chan struct{}, 1), waiters: map[string]map[chan<- struct{}]bool{}, unsent: map[string]bool{}},
+	}
 	s.keyring.Store(new(Keyring))
-	var err error
 	if at.URL != "" {
-		s.db, s.Jobs, err = openPostgres(at.URL, log)
+		s.db, err = openPostgres(at.URL)
 	} else {
-		s.db, s.Jobs, err = openSQLite(at.Path, log)
+		s.db, err = openSQLite(at)
 	}
 	if err != nil {
-		return nil, err
+		return nil, classify(err)
 	}
 	if err = s.migrate(); err == nil {
-		err = s.beat()
+		err = s.join()
 	}
 	if err != nil {
 		s.db.close()
-		return nil, fmt.Errorf("%s: %w", s.db, err)
+		return nil, fmt.Errorf("%s: %w", s.db, classify(err))
 	}
-	s.Every(beatInterval, func() { _ = s.note(s.beat()) })
+	s.open, s.shut = context.WithCancel(context.Background())
+	s.Every(beatInterval, func() { _ = s.beat() })
+	s.Every(beatInterval, func() { _ = s.meetPeers() })
 	s.Every(beatInterval, s.removeDeadInstances)
 	s.Every(beatInterval, s.keepRegistered)
-	s.Every(time.Minute, func() { _ = s.Write(s.db.tidy) })
+	s.Every(time.Second, func() { s.db.foldCounts(s) })
+	s.Every(time.Second, s.deleteUnownedBodies)
+	s.Repeat(time.Second, s.keyringChanged, s.encryptPlainValues)
+	s.chores.Go(s.keepNotifying)
+	s.chores.Go(s.keepListening)
 	return s, nil
 }
 
 // Close waits for the chores. Whatever this instance leaves unfinished, others may take over at once.
 func (s *Store) Close() {
-	close(s.closing)
+	s.shut()
 	s.chores.Wait()
-	_ = s.Write(func(tx *Tx) error { return tx.Exec(`DELETE FROM retry_instances WHERE id = $1`, s.Instance()) })
+	s.leave()
 	s.db.close()
 }
 
 // Every runs a chore again and again, until the store closes.
-func (s *Store) Every(interval time.Duration, chore func()) {
+func (s *Store) Every(interval time.Duration, chore func()) { s.Repeat(interval, nil, chore) }
+
+// Repeat is Every for a chore that can be asked to run sooner.
+func (s *Store) Repeat(interval time.Duration, sooner <-chan struct{}, chore func()) {
 	s.chores.Go(func() {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
 		for {
 			select {
-			case <-s.closing:
+			case <-s.open.Done():
 				return
 			case <-ticker.C:
-				chore()
+			case <-sooner:
 			}
+			chore()
 		}
 	})
+}
+
+// pause reports whether the store is still open after it.
+func (s *Store) pause(d time.Duration) bool {
+	select {
+	case <-s.open.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (s *Store) run(timeout time.Duration, m mode, change func(*Tx) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return s.note(classify(s.db.run(ctx, m, change)))
 }
 
 // Write runs change in a transaction, and returns once that is on disk. It may run change more
 // than once, so change must do no more outside the database than assign its results.
 func (s *Store) Write(change func(*Tx) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	err := s.note(s.db.write(ctx, change))
+	var after []func()
+	err := s.run(patience, transaction, func(tx *Tx) error {
+		after, tx.after = nil, &after
+		return change(tx)
+	})
+	if err != nil && !errors.Is(err, ErrMaybeWritten) {
+		return err
+	}
+	for _, f := range after {
+		f()
+	}
 	if err == nil && s.complained.CompareAndSwap(true, false) {
 		s.Log.Info("the store works again")
 	}
 	return err
 }
 
-// WriteWithRetry is Write for what must not be lost. It tries until that works, or until giveUp is closed.
-func (s *Store) WriteWithRetry(giveUp <-chan struct{}, change func(*Tx) error) error {
+func (s *Store) writeOne(statement string, args ...any) error {
+	return s.run(patience, oneStatement, func(tx *Tx) error { return tx.Exec(statement, args...) })
+}
+
+// retry gives up on damaged data, which no later try would find mended.
+func retry(ctx context.Context, write func() error) error {
 	for {
-		err := s.Write(change)
-		if err == nil {
-			return nil
+		err := write()
+		if err == nil || errors.Is(err, ErrDamaged) {
+			return err
 		}
 		select {
-		case <-giveUp:
+		case <-ctx.Done():
 			return err
 		case <-time.After(250 * time.Millisecond):
 		}
@@ -125,10 +167,26 @@ func (s *Store) WriteWithRetry(giveUp <-chan struct{}, change func(*Tx) error) e
 }
 
 // Read runs queries that wait for no writer. Each sees what was committed when it began.
-func (s *Store) Read(look func(*Tx) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	return s.note(look(&Tx{ctx: ctx, session: s.db.reader()}))
+func (s *Store) Read(look func(*Tx) error) error { return s.run(patience, reading, look) }
+
+// Exists reports whether a query gives a row.
+func (s *Store) Exists(query string, args ...any) (found bool, err error) {
+	err = s.Read(func(tx *Tx) (err error) {
+		found, err = tx.Exists(query, args...)
+		return err
+	})
+	return found, err
+}
+
+// HasRoom is false if so many more bytes would leave SQLite's disk too little for the backlog to drain.
+func (s *Store) HasRoom(bytes int64) bool { return s.db.hasRoom(s.open, bytes) }
+
+// CheckRoom is HasRoom for something new. It logs, and returns, [ErrNoSpace].
+func (s *Store) CheckRoom(bytes int64) error {
+	if s.HasRoom(bytes) {
+		return nil
+	}
+	return s.note(fmt.Errorf("%w for new requests; what is left is kept for delivering those that are stored", ErrNoSpace))
 }
 
 // note logs a failure, but not each of the many that come while a database is away.
@@ -140,24 +198,4 @@ func (s *Store) note(err error) error {
 		})
 	}
 	return err
-}
-
-// Expire deletes the rows of a table whose expires_at has passed, a few at a time.
-func (s *Store) Expire(table string) {
-	const batch = 500
-	due := `SELECT id FROM ` + table + ` WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`
-	now, more := s.Now().UnixMilli(), false
-	_ = s.Read(func(tx *Tx) (err error) {
-		more, err = tx.Get([]any{new(string)}, due, now, 1)
-		return err
-	})
-	for deadline := time.Now().Add(time.Second); more && time.Now().Before(deadline); {
-		var n int64
-		err := s.Write(func(tx *Tx) (err error) {
-			// The outer condition spares a row that was taken back into use meanwhile.
-			n, err = tx.Count(`DELETE FROM `+table+` WHERE expires_at <= $1 AND id IN (`+due+`)`, now, batch)
-			return err
-		})
-		more = err == nil && n == batch
-	}
 }

@@ -57,8 +57,7 @@ func TestInstancesMayStartAtOnce(t *testing.T) {
 		}
 		starts.Wait()
 		s := open(t, at)
-		assert.Equal(t, []int{1}, column[int](t, s, `SELECT version FROM retry_schema`))
-		assert.Equal(t, []int{8}, column[int](t, s, `SELECT max(version) FROM river_migration`), "a new migration of River's needs a new schema")
+		assert.Equal(t, []int{2}, column[int](t, s, `SELECT version FROM retry_schema`))
 		assert.Equal(t, []string{s.Instance()}, column[string](t, s, `SELECT id FROM retry_instances`))
 	})
 }
@@ -74,13 +73,11 @@ func TestReleasedMigrationsStayAsTheyAre(t *testing.T) {
 func TestANewerSchemaIsRefusedUntouched(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		newer := open(t, at)
-		exec(t, newer, `UPDATE retry_schema SET version = 2`)
-		exec(t, newer, `DELETE FROM river_migration WHERE version = 8`)
+		exec(t, newer, `UPDATE retry_schema SET version = 3`)
 		_, err := store.Open(at, quiet)
-		assert.ErrorContains(t, err, "its schema is version 2, and this release knows only up to 1")
+		assert.ErrorContains(t, err, "its schema is version 3, and this release knows only up to 2")
 		assert.NotContains(t, err.Error(), "hunter2")
-		assert.Equal(t, []int{2}, column[int](t, newer, `SELECT version FROM retry_schema`))
-		assert.Equal(t, []int{7}, column[int](t, newer, `SELECT max(version) FROM river_migration`))
+		assert.Equal(t, []int{3}, column[int](t, newer, `SELECT version FROM retry_schema`))
 		assert.Len(t, column[string](t, newer, `SELECT id FROM retry_instances`), 1)
 	})
 }
@@ -161,11 +158,77 @@ func TestOnlyASilentInstanceIsBuried(t *testing.T) {
 	})
 }
 
-func TestTheCountsOfConnectionsThatHaveGoneAreAddedUp(t *testing.T) {
+func TestCountsStayExactWhileTheyAreFolded(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		s := open(t, at)
+		for _, id := range []string{"a", "b", "c"} {
+			exec(t, s, `INSERT INTO retry_deliveries (id, queue, state, in_line, attempts, record, accepted_at, size)
+				VALUES ($1, 'q', 'pending', false, 0, '{}', 0, 10)`, id)
+		}
+		exec(t, s, `UPDATE retry_deliveries SET state = 'delivering' WHERE id = 'a'`)
+		exec(t, s, `UPDATE retry_deliveries SET state = 'dead', size = 7 WHERE id = 'b'`)
+		check := func() {
+			assert.NoError(t, s.Read(func(tx *store.Tx) error {
+				counts, err := s.Counts(tx, "q")
+				assert.ElementsMatch(t, []store.Count{{"q", "pending", 2, 20}, {"q", "dead", 1, 7}}, counts)
+				return err
+			}))
+		}
+		check()
+		require.Eventually(t, func() bool { return len(column[int](t, s, `SELECT n FROM retry_counts WHERE n > 0`)) == 2 }, time.Minute, 20*time.Millisecond)
+		check()
+	})
+}
+
+func TestNoRowIsUpdatedByEveryAccept(t *testing.T) {
 	s := open(t, storetest.Postgres(t))
-	exec(t, s, `INSERT INTO retry_counts VALUES ('q', 'dead', 0, 1), ('q', 'dead', -1, 5), ('q', 'dead', -2, -2), ('q', 'dead', pg_backend_pid(), 9)`)
-	require.NoError(t, s.Tidy())
-	assert.Equal(t, []int{4, 9}, column[int](t, s, `SELECT n FROM retry_counts ORDER BY backend`))
+	require.NoError(t, s.Write(func(tx *store.Tx) error {
+		require.NoError(t, tx.Exec(`INSERT INTO retry_deliveries (id, queue, state, in_line, attempts, record, accepted_at)
+			VALUES ('a', 'q', 'pending', false, 0, '{}', 0)`))
+		locked, err := store.Column[string](tx, `SELECT CAST(CAST(relation AS regclass) AS text) FROM pg_locks WHERE pid = pg_backend_pid() AND relation IS NOT NULL`)
+		assert.Contains(t, locked, "retry_deliveries")
+		assert.NotContains(t, locked, "retry_counts")
+		return err
+	}))
+}
+
+func TestTheTablesOfAnApplicationsRiverAreLeftAlone(t *testing.T) {
+	s := open(t, storetest.Postgres(t))
+	assert.Empty(t, column[string](t, s, `SELECT CAST(tablename AS text) FROM pg_tables WHERE schemaname = current_schema() AND tablename NOT LIKE 'retry%'`))
+}
+
+func TestSessionsThatTurnReadOnlyAreDropped(t *testing.T) {
+	s := open(t, storetest.Postgres(t))
+	var inAll, sessions sync.WaitGroup
+	inAll.Add(8)
+	for range 8 {
+		sessions.Go(func() {
+			assert.NoError(t, s.Write(func(tx *store.Tx) error {
+				inAll.Done()
+				inAll.Wait()
+				return tx.Exec(`SET default_transaction_read_only = on`)
+			}))
+		})
+	}
+	sessions.Wait()
+	_ = s.Write(func(tx *store.Tx) error { return addKey(tx, "meets one", 0, nil) })
+	for i := range 20 {
+		require.NoError(t, s.Write(func(tx *store.Tx) error { return addKey(tx, fmt.Sprint(i), 0, nil) }))
+	}
+}
+
+func TestAnAnnouncementReachesThoseWhoWaitOnAnotherInstance(t *testing.T) {
+	at := storetest.Postgres(t)
+	a, b := open(t, at), open(t, at)
+	heard := make(chan string, 100)
+	b.Follow(func(topic string) {
+		if topic != store.Everything {
+			heard <- topic
+		}
+	})
+	require.Eventually(t, func() bool { a.Announce("news"); return len(heard) > 0 }, time.Minute, 20*time.Millisecond)
+	assert.Equal(t, "news", <-heard)
+	assert.False(t, b.MustPoll())
 }
 
 func TestAnInstanceThatHasJustReachedTheDatabaseBuriesNobody(t *testing.T) {

@@ -8,32 +8,58 @@ import (
 // database is what differs between SQLite and PostgreSQL.
 type database interface {
 	fmt.Stringer // names it, without a password
+	dialect() *dialect
 
-	write(ctx context.Context, change func(*Tx) error) error
-	reader() session
-	// beat records that an instance is alive, and returns the database's time.
-	beat(ctx context.Context, instance string) (unixMilli int64, err error)
-	hasTable(tx *Tx, name string) (bool, error)
-	migrations() (folder string)
-	tidy(*Tx) error
+	// run calls change, perhaps more than once, and returns when it is done or ctx has ended.
+	run(ctx context.Context, m mode, change func(*Tx) error) error
+	// hasRoom reports whether so many more bytes would leave the disk enough for the backlog to drain.
+	hasRoom(ctx context.Context, bytes int64) bool
+
+	// counts is a table, or a query in brackets, whose sums are the counts of deliveries.
+	counts() (source string, args []any)
+	foldCounts(*Store)
+
+	notify(ctx context.Context, channel, payload string) error
+	// listen calls ready, and then receive for each notification, until its connection or ctx ends.
+	listen(ctx context.Context, channel string, ready func(), receive func(payload string)) error
 	close()
+}
+
+// mode is how statements run.
+type mode int
+
+const (
+	reading      mode = iota // each sees what was committed when it began
+	transaction              // they commit together
+	oneStatement             // it commits by itself, so no lock is held while its arguments travel
+	heartbeat                // the same, and it waits for no connection that others use
+)
+
+// dialect is the pieces of SQL that differ.
+type dialect struct {
+	migrations            string // a folder
+	now                   string // in milliseconds since 1970
+	hasTable              string
+	oneOf, inColumn       string // formats, for a parameter and for a query
+	forUpdate, skipLocked string
 }
 
 // session is a transaction or a pool of either driver.
 type session interface {
 	exec(ctx context.Context, statement string, args []any) (changed int64, err error)
 	query(ctx context.Context, statement string, args []any, each func(Row) error) error
-	lock(ctx context.Context, name string) error
-	forUpdate() string
+	lock(ctx context.Context, names []string) error
 }
 
 // Row is one result of a query.
 type Row interface{ Scan(into ...any) error }
 
-// Tx runs statements, whose parameters are $1, $2 and so on.
+// Tx runs statements, whose parameters are $1, $2 and so on. Each is prepared once, so its text must not vary.
 type Tx struct {
 	ctx     context.Context
 	session session
+	dialect *dialect
+	after   *[]func()
 }
 
 // Exec runs a statement.
@@ -67,11 +93,29 @@ func (tx *Tx) Exists(query string, args ...any) (exists bool, err error) {
 	return exists, err
 }
 
-// Lock keeps out other transactions that lock the same name, until this one ends.
-func (tx *Tx) Lock(name string) error { return tx.session.lock(tx.ctx, name) }
+// Lock keeps out other transactions that lock one of these names, until this one ends.
+// It takes them in an order on which all agree.
+func (tx *Tx) Lock(names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return tx.session.lock(tx.ctx, names)
+}
 
 // ForUpdate ends a SELECT whose rows nobody else may change until this transaction ends.
-func (tx *Tx) ForUpdate() string { return tx.session.forUpdate() }
+func (tx *Tx) ForUpdate() string { return tx.dialect.forUpdate }
+
+// SkipLocked is ForUpdate, but passes over the rows that another transaction has.
+func (tx *Tx) SkipLocked() string { return tx.dialect.skipLocked }
+
+// OneOf follows a column, and tests it against a parameter that is a []int64.
+func (tx *Tx) OneOf(parameter string) string { return fmt.Sprintf(tx.dialect.oneOf, parameter) }
+
+// InColumn is OneOf for the results of a query, which are looked up one by one whatever the planner expects of them.
+func (tx *Tx) InColumn(query string) string { return fmt.Sprintf(tx.dialect.inColumn, query) }
+
+// AfterCommit has f called once the transaction has committed, or may have. It is for waking those who wait.
+func (tx *Tx) AfterCommit(f func()) { *tx.after = append(*tx.after, f) }
 
 // Column returns the values of a query with one column.
 func Column[T any](tx *Tx, query string, args ...any) (values []T, err error) {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -30,6 +31,27 @@ func Each(t *testing.T, test func(*testing.T, store.Location)) {
 // SQLite is a file that does not exist yet, in a folder that does not either.
 func SQLite(t *testing.T) store.Location {
 	return store.Location{Path: filepath.Join(t.TempDir(), "a folder?", "store.db")}
+}
+
+// Disk stands in for the measure of a disk. It is empty until it is filled.
+type Disk struct{ full atomic.Bool }
+
+// Fill leaves 1 MiB of it.
+func (d *Disk) Fill() { d.full.Store(true) }
+
+// Measure is part of [store.DiskSpace].
+func (d *Disk) Measure(string) (free, total int64, err error) {
+	if d.full.Load() {
+		return 1 << 20, 1 << 30, nil
+	}
+	return 1 << 30, 1 << 30, nil
+}
+
+// SQLiteOnDisk is SQLite on such a disk.
+func SQLiteOnDisk(t *testing.T) (store.Location, *Disk) {
+	at, disk := SQLite(t), new(Disk)
+	at.Disk = disk
+	return at, disk
 }
 
 // shared is the server of the tests that are running now.

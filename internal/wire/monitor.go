@@ -33,7 +33,9 @@ type Monitor struct {
 
 	cancel context.CancelCauseFunc // nil unless a resend is to be stopped
 	keyed  atomic.Bool
-	// resendable is true from when a connection is reused until the request shows a body or gets an answer.
+	reused atomic.Bool
+	// resendable is true from when HTTP/1 writes to a reused connection until the request shows a body or gets an answer.
+	// HTTP/2 and HTTP/3 resend only what the upstream has declined.
 	resendable atomic.Bool
 	stopped    atomic.Bool
 }
@@ -69,7 +71,8 @@ func (m *Monitor) GetConn() {
 // HTTP/2 does look first, and its connection is shared.
 func (m *Monitor) GotConn(info httptrace.GotConnInfo) {
 	m.stage.Store(int32(Connected))
-	m.resendable.Store(info.Reused)
+	m.reused.Store(info.Reused)
+	m.resendable.Store(false)
 	if !m.stopped.Load() || info.Conn == nil {
 		return
 	}
@@ -83,7 +86,9 @@ func (m *Monitor) WroteHeaderField(name string, values []string) {
 	switch name {
 	case "Idempotency-Key", "X-Idempotency-Key":
 		m.keyed.Store(true)
-	case "Transfer-Encoding", ":method": // HTTP/2 and HTTP/3 resend only what the upstream has declined.
+	case "Host": // which only HTTP/1 has, and writes first
+		m.resendable.Store(m.reused.Load())
+	case "Transfer-Encoding":
 		m.resendable.Store(false)
 	case "Content-Length":
 		if len(values) > 0 && values[0] != "0" {
@@ -91,6 +96,9 @@ func (m *Monitor) WroteHeaderField(name string, values []string) {
 		}
 	}
 }
+
+// AllowResend is for a request that is going out, and is known to change nothing.
+func (m *Monitor) AllowResend() { m.resendable.Store(false) }
 
 // GotFirstResponseByte ends the risk of a resend.
 func (m *Monitor) GotFirstResponseByte() { m.resendable.Store(false) }

@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
@@ -27,16 +29,28 @@ type acceptor struct {
 }
 
 func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
-	body, refused := message.ReadBody(r, a.values.MaxBody)
-	if refused != nil {
+	body := message.NewBuffer()
+	releaseBody := sync.OnceFunc(body.Release)
+	defer releaseBody()
+	if refused := message.ReadBody(r, body, a.values.MaxBody); refused != nil {
+		if refused.Status == http.StatusServiceUnavailable {
+			a.counts.Refused.Add(1)
+		}
 		return refused.Write(w, r)
+	}
+	keys, err := a.keys(r, body)
+	if err != nil {
+		return a.refuse(w, r, err)
 	}
 	e, err := a.app.hold(r.Context())
 	if err != nil {
 		return a.refuse(w, r, err)
 	}
 	defer e.release()
-	delivery, repeat, err := e.queues.Accept(a.queue, message.ToStored(r, body), a.keys(r, body))
+	wait := waitFor(r.Header, a.values.Wait)
+	keys.Revive = wait == 0 // A sender that waits is told of the death.
+	delivery, repeat, err := e.queues.Accept(r.Context(), a.queue, message.ToStored(r, body), keys)
+	releaseBody()
 	if err != nil {
 		return a.refuse(w, r, err)
 	}
@@ -45,26 +59,33 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 		a.counts.Accepted.Add(1)
 	}
 
-	if wait := waitFor(r.Header, a.values.Wait); wait > 0 {
-		ctx, cancel := context.WithTimeout(r.Context(), wait)
-		defer cancel()
-		delivery = e.queues.Await(ctx, delivery)
-		if delivery.State.Ended() {
-			response, err := e.queues.Response(delivery)
-			if response != nil {
-				if repeat {
-					message.DropCookies(response)
-				}
-				w.Header().Set("Retry-Delivery-Id", delivery.ID)
-				return message.Replay(w, r, response)
-			}
-			if err == nil && delivery.State == queue.Dead {
-				w.Header().Set("Retry-Delivery-Id", delivery.ID)
-				return diedUnanswered.Write(w, r)
-			}
+	if wait > 0 {
+		delivery = await(r, e, delivery, wait)
+	}
+	if wait == 0 || !delivery.State.Ended() {
+		return accepted(w, r, delivery)
+	}
+	response, err := e.queues.Response(delivery)
+	switch {
+	case response != nil:
+		if repeat {
+			message.DropCookies(response)
 		}
+		w.Header().Set("Retry-Delivery-Id", delivery.ID)
+		return message.Replay(w, r, response)
+	case err == nil && delivery.State == queue.Dead:
+		w.Header().Set("Retry-Delivery-Id", delivery.ID)
+		return diedUnanswered.Write(w, r)
 	}
 	return accepted(w, r, delivery)
+}
+
+// await returns early when Caddy is stopping, so that the client still learns its delivery's id.
+func await(r *http.Request, e *engine, delivery *queue.Delivery, wait time.Duration) *queue.Delivery {
+	ctx, cancel := context.WithTimeout(r.Context(), wait)
+	defer cancel()
+	defer context.AfterFunc(lifecycle.Stopping(), cancel)()
+	return e.queues.Await(ctx, delivery)
 }
 
 func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) error {
@@ -73,7 +94,9 @@ func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) e
 	}
 	a.counts.Refused.Add(1)
 	if errors.Is(cause, queue.ErrFull) {
-		return queueFull.Write(w, r)
+		full := queueFull
+		full.By = a.queue.Name
+		return full.Write(w, r)
 	}
 	if errors.Is(cause, store.ErrMaybeWritten) {
 		noteMayRun(r)
@@ -81,15 +104,22 @@ func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) e
 	return storeUnavailable.Write(w, r)
 }
 
-func (a *acceptor) keys(r *http.Request, body []byte) queue.Keys {
-	var keys queue.Keys
+func (a *acceptor) keys(r *http.Request, body replay.Content) (keys queue.Keys, err error) {
 	keys.Order, _ = a.orderBy.Fill(r)
-	if unique, _ := a.uniqueBy.Fill(r); unique != "" {
-		caller, anonymous := scopeOf(r, defaultScope)
-		keys.Unique = store.Hash(caller, unique)
-		keys.Fingerprint = fingerprint(r, body, anonymous)
+	unique, _ := a.uniqueBy.Fill(r)
+	forms := []string{unique}
+	if strings.HasSuffix(strings.ToLower(a.values.UniqueBy), "header.idempotency-key}") {
+		forms = formsOf(unique)
 	}
-	return keys
+	if unique == "" || len(forms) == 0 {
+		return keys, nil
+	}
+	caller, anonymous := scopeOf(r, defaultScope)
+	for _, form := range forms {
+		keys.Unique = append(keys.Unique, store.Hash(caller, form))
+	}
+	keys.Fingerprint, err = fingerprint(r, body, anonymous)
+	return keys, err
 }
 
 // waitFor reads the client's preferences (RFC 7240), which beat the configuration.
@@ -119,43 +149,9 @@ func accepted(w http.ResponseWriter, r *http.Request, delivery *queue.Delivery) 
 	if strings.HasPrefix(path, "//") { // which would name a host
 		path = "/." + path
 	}
-	w.Header().Set("Location", path+"?retry_delivery="+delivery.ID)
+	w.Header().Set("Location", path+"?"+askStatus+"="+delivery.ID)
 	return observe.WriteJSON(w, http.StatusAccepted, struct {
 		ID    string      `json:"id"`
 		State queue.State `json:"state"`
 	}{delivery.ID, delivery.State})
-}
-
-// answerQuestion serves a request that asks after a delivery.
-func (a *acceptor) answerQuestion(w http.ResponseWriter, r *http.Request) (asked bool, err error) {
-	_, target := message.Original(r) // a rewrite may have dropped the query
-	query, parameter := target.Query(), "retry_delivery"
-	if query.Has("retry_response") {
-		parameter = "retry_response"
-	}
-	if !query.Has(parameter) || r.Method == http.MethodOptions {
-		return false, nil
-	}
-	e, err := a.app.hold(r.Context())
-	if err != nil {
-		return true, storeUnavailable.Write(w, r)
-	}
-	defer e.release()
-	var response *store.Response
-	delivery, err := e.queues.Get(a.queue.Name, query.Get(parameter))
-	if err == nil && parameter == "retry_response" {
-		response, err = e.queues.Response(delivery)
-	}
-	switch {
-	case errors.Is(err, queue.ErrNotFound):
-		return true, noSuchDelivery.Write(w, r)
-	case err != nil:
-		return true, storeUnavailable.Write(w, r)
-	case response != nil:
-		message.DropCookies(response) // a repeat is given the id too
-		return true, message.Replay(w, r, response)
-	case parameter == "retry_response":
-		return true, accepted(w, r, delivery)
-	}
-	return true, observe.WriteJSON(w, http.StatusOK, operate.StatusOf(delivery))
 }

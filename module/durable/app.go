@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
@@ -28,10 +31,12 @@ type app struct {
 	dedupes []string                   // their names
 	servers map[*caddyhttp.Server]bool // those with a retry_dedupe
 
-	// started is closed once engine is final. Apps start in no fixed order, so requests may come before that.
+	// started is closed once Start has ended. Apps start in no fixed order, so requests may come before that.
 	started    chan struct{}
 	endStartUp func()
-	engine     *engine
+	engine     atomic.Pointer[engine] // nil while the disk is too full to open the store
+	left       chan struct{}          // closed by Cleanup
+	joining    sync.WaitGroup
 }
 
 func (*app) CaddyModule() caddy.ModuleInfo {
@@ -40,7 +45,7 @@ func (*app) CaddyModule() caddy.ModuleInfo {
 
 func (a *app) Provision(ctx caddy.Context) error {
 	a.queues, a.started = map[string]*queueHandler{}, make(chan struct{})
-	a.servers = map[*caddyhttp.Server]bool{}
+	a.servers, a.left = map[*caddyhttp.Server]bool{}, make(chan struct{})
 	a.endStartUp = sync.OnceFunc(func() { close(a.started) })
 	if err := a.resolve(); err != nil {
 		return err
@@ -75,15 +80,42 @@ func appOf(ctx caddy.Context) (*app, error) {
 
 func (a *app) needed() bool { return len(a.queues)+len(a.dedupes) > 0 }
 
-func (a *app) Start() (err error) {
+func (a *app) Start() error {
 	defer a.endStartUp()
 	for server := range a.servers { // only now are all their routes set up
 		warnOfBypasses(server.Routes)
 	}
-	if a.needed() {
-		a.engine, err = joinEngine(&a.config)
+	if !a.needed() {
+		return nil
 	}
+	err := a.join()
+	if !errors.Is(err, store.ErrNoSpace) {
+		return err
+	}
+	a.joining.Go(func() { a.keepJoining(err) }) // The other sites need no disk.
+	return nil
+}
+
+func (a *app) join() error {
+	e, err := joinEngine(&a.config)
+	a.engine.Store(e)
 	return err
+}
+
+func (a *app) keepJoining(err error) {
+	logger := caddy.Log().Named(appName)
+	for tries := 0; err != nil; tries++ {
+		if tries%60 == 0 {
+			logger.Error("the store cannot be opened yet; its requests get 503", zap.Error(err))
+		}
+		select {
+		case <-a.left:
+			return
+		case <-time.After(time.Second):
+		}
+		err = a.join()
+	}
+	logger.Info("the store works again")
 }
 
 // Stop leaves all to Cleanup, which comes after requests have drained, and also after a start that failed.
@@ -92,9 +124,11 @@ func (a *app) Stop() error { return nil }
 func (a *app) Cleanup() error {
 	if a.endStartUp != nil {
 		a.endStartUp()
+		close(a.left)
+		a.joining.Wait()
 	}
-	if a.engine != nil {
-		a.engine.leave(&a.config)
+	if e := a.engine.Load(); e != nil {
+		e.leave(&a.config)
 	}
 	if caddy.Exiting() {
 		awaitEngines()
@@ -114,10 +148,11 @@ func (a *app) hold(ctx context.Context) (*engine, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if a.engine == nil || !a.engine.hold() {
+	e := a.engine.Load()
+	if e == nil || !e.hold() {
 		return nil, errClosed
 	}
-	return a.engine, nil
+	return e, nil
 }
 
 // visit is hold for an operator. It opens a store that no handler needs any more, since deliveries

@@ -3,16 +3,15 @@ package durable
 import (
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"github.com/dunglas/httpsfv"
 	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
@@ -63,9 +62,14 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	if key == "" {
 		return next.ServeHTTP(w, r)
 	}
-	body, refused := message.ReadBody(r, h.values.MaxBody)
-	if refused != nil {
+	body := message.NewBuffer()
+	defer body.Release()
+	if refused := message.ReadBody(r, body, h.values.MaxBody); refused != nil {
 		return refused.Write(w, r)
+	}
+	request, err := h.identify(r, key, body)
+	if err != nil {
+		return storeUnavailable.Write(w, r)
 	}
 	e, err := h.app.hold(r.Context())
 	if err != nil {
@@ -73,13 +77,12 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	}
 	defer e.release()
 
-	request := h.identify(r, key, body)
 	found, err := e.keys.Claim(r.Context(), request)
 	switch {
 	case err != nil:
 		return storeUnavailable.Write(w, r)
 	case found.Run != nil:
-		return firstRun{h, found.Run, request.ID}.serve(w, r, next)
+		return firstRun{h, found.Run, request.ID, body}.serve(w, r, next)
 	case found.Mismatch:
 		h.counts.Mismatches.Add(1)
 		return keyReused.Write(w, r)
@@ -120,27 +123,14 @@ func (h *dedupeHandler) keyOf(r *http.Request) (key string, refused *outcome.Ref
 	return key, nil
 }
 
-// unquote reads a key as the IETF's draft writes it, which is a structured string, or else as it is.
-func unquote(value string) string {
-	value = strings.TrimSpace(value)
-	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
-		return value
-	}
-	if item, err := httpsfv.UnmarshalItem([]string{value}); err == nil {
-		if text, ok := item.Value.(string); ok && len(item.Params.Names()) == 0 {
-			return text
-		}
-	}
-	return value[1 : len(value)-1]
-}
-
-func (h *dedupeHandler) identify(r *http.Request, key string, body []byte) dedupe.Request {
+func (h *dedupeHandler) identify(r *http.Request, key string, body replay.Content) (dedupe.Request, error) {
 	v := h.values
 	scope, vague := scopeOf(r, h.scope)
+	sum, err := fingerprint(r, body, vague)
 	return dedupe.Request{
-		Name: v.Name, ID: store.Hash(v.Name, scope, key), Fingerprint: fingerprint(r, body, vague),
+		Name: v.Name, ID: store.Hash(v.Name, scope, key), Fingerprint: sum,
 		TTL: v.TTL, MaxWait: v.MaxWait, RerunUnknown: v.UpstreamDedupes,
-	}
+	}, err
 }
 
 // conflict answers a repeat for which there is no stored answer.

@@ -16,6 +16,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
+	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -24,6 +25,7 @@ import (
 type deliverer struct {
 	routes    caddyhttp.Handler
 	server    *caddyhttp.Server
+	timeout   time.Duration
 	readLimit int64 // of a response body: what is stored, or what a rule sees
 
 	tracer *tracer
@@ -33,7 +35,10 @@ type deliverer struct {
 
 var errNoRoute = errors.New("no directive in deliver answered the request")
 
-func newDeliverer(ctx caddy.Context, deliver json.RawMessage, readLimit int64, counts *queueCounts) (*deliverer, error) {
+// attemptKey finds the context of a queue's attempt, which ends only if the queue calls that off.
+type attemptKey struct{}
+
+func newDeliverer(ctx caddy.Context, deliver json.RawMessage, v *settings.QueueValues, counts *queueCounts) (*deliverer, error) {
 	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	if !ok {
 		return nil, errors.New("retry_queue works only in a server of the http app")
@@ -41,13 +46,17 @@ func newDeliverer(ctx caddy.Context, deliver json.RawMessage, readLimit int64, c
 	routes, err := subroute.Provision(ctx, deliver, func(http.ResponseWriter, *http.Request) error {
 		return caddyhttp.Error(http.StatusNotFound, errNoRoute) // Caddy's usual empty 200 would count as delivered.
 	})
-	return &deliverer{routes, server, readLimit, &tracer{ctx: ctx}, counts, ctx.Logger()}, err
+	return &deliverer{routes, server, v.AttemptTimeout, max(v.MaxResponse, policy.DefaultInspectLimit), &tracer{ctx: ctx}, counts, ctx.Logger()}, err
 }
 
-func (c *deliverer) send(ctx context.Context, request *queue.Request) queue.Outcome {
-	run := subroute.Begin(ctx, outcome.Terms{OneAttempt: true, NoResend: true}, outcome.DefaultRefusals)
+func (c *deliverer) send(attempt context.Context, request *queue.Request, permitted func()) queue.Outcome {
+	ctx, cancel := context.WithTimeout(context.WithValue(attempt, attemptKey{}, attempt), c.timeout)
+	defer cancel()
+	terms := outcome.Terms{OneAttempt: true, NoResend: true, NoWait: true, Permitted: permitted}
+	run := subroute.Begin(ctx, request.Header, terms, outcome.DefaultRefusals)
 	defer run.End()
-	w := run.Recorder(nil, c.readLimit)
+	answer := message.NewBuffer()
+	w := run.Recorder(nil, answer, c.readLimit)
 	r, err := message.FromStored(run.Context, request, w, c.server)
 	if err == nil {
 		err = subroute.Serve(c.tracer.around(c.routes, request.Traceparent), w, r)
@@ -55,12 +64,17 @@ func (c *deliverer) send(ctx context.Context, request *queue.Request) queue.Outc
 	if crash := subroute.Crash(err); crash != nil {
 		c.logger.Error("panic in deliver", zap.Error(crash), zap.ByteString("stack", crash.Stack))
 	}
-	return outcomeOf(w.Result(err), err)
+	o := outcomeOf(w.Result(err), err)
+	o.Release = answer.Release
+	return o
 }
 
 // outcomeOf is a run of deliver as the queue sees it.
 func outcomeOf(result subroute.Recorded, err error) queue.Outcome {
-	o := queue.Outcome{Response: result.Response, Hint: result.Hint, HeldBack: result.HeldBack && result.Level <= outcome.Refused}
+	o := queue.Outcome{Response: result.Response, Hint: result.Hint}
+	if result.HeldBack && result.Concluded <= outcome.Refused {
+		o.Hold = &result.Hold
+	}
 	if o.Response != nil {
 		if result.BrokeOff && !o.Response.Truncated {
 			message.MarkBroken(o.Response)
@@ -84,7 +98,7 @@ func outcomeOf(result subroute.Recorded, err error) queue.Outcome {
 }
 
 func (c *deliverer) observe(d *queue.Delivery, o queue.Outcome) {
-	if !o.HeldBack {
+	if !o.Unsent {
 		c.counts.Attempts.Add(1)
 	}
 	level, text := zap.DebugLevel, "delivery postponed"

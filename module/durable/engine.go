@@ -1,10 +1,12 @@
 package durable
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
@@ -31,7 +33,8 @@ type engine struct {
 	store    *store.Store
 	location store.Location
 	closed   chan struct{}
-	listed   lifecycle.Holder // until it has closed
+	listed   lifecycle.Holder            // until it has closed
+	gauges   atomic.Pointer[storeGauges] // the latest that could be read
 
 	mu    sync.Mutex
 	holds int
@@ -66,6 +69,8 @@ func openEngine(at store.Location) (*engine, error) {
 		countsOfDedupe(name).Unknown.Add(1)
 		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", "its instance stopped")
 	})
+	stopWatching := context.AfterFunc(lifecycle.Stopping(), e.queues.Interrupt)
+	e.listed.OnRelease(func() { stopWatching() })
 	return lifecycle.Keep(&e.listed, e, e), nil
 }
 
@@ -141,15 +146,28 @@ func (e *engine) changeConfigs(change func([]*storeConfig) []*storeConfig) {
 	e.queues.Serve(e.configs[0].queues)
 }
 
-// awaitEngines lets the process end without cutting off an attempt. Requests that still hold a store
-// have outlasted Caddy's grace period or their clients, and get a little longer.
+// awaitEngines lets the attempts in flight end before the process does, unless Caddy's grace period ends first.
+// Requests that still hold a store have outlasted their clients, and get a little longer than the attempts.
 func awaitEngines() {
-	deadline := time.Now().Add(30 * time.Second)
-	for _, e := range lifecycle.All[engine]() {
-		select {
-		case <-e.closed:
-		case <-time.After(time.Until(deadline)):
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		deadline := time.Now().Add(30 * time.Second)
+		for _, e := range lifecycle.All[engine]() {
 			e.queues.Stop()
+			select {
+			case <-e.closed:
+			case <-time.After(time.Until(deadline)):
+			}
 		}
+	}()
+	select {
+	case <-closed:
+		return
+	case <-lifecycle.Stopping().Done():
+	}
+	select { // The attempts have been cut off, and storing that is quick unless the database is away.
+	case <-closed:
+	case <-time.After(500 * time.Millisecond):
 	}
 }

@@ -13,24 +13,25 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
+func (p proxy) limitFiles(size uint64) {
+	require.NoError(p.t, unix.Prlimit(p.Pid(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil))
+}
+
 func TestAFullDiskRefusesAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	open := make(gate)
 	u := caddytest.StartUpstream(t, open.then(ok))
 	p := start(t, "", queueTo(u.Addr, ""))
-	limitFiles := func(size uint64) {
-		require.NoError(t, unix.Prlimit(p.Pid(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil))
-	}
 	ids := []string{p.enqueue("/", ""), p.enqueue("/", "")}
 	awaitHits(t, u, "/", 2)
-	limitFiles(1)
+	p.limitFiles(1)
 	close(open)
 	assert.Equal(t, "503 store_unavailable", summary(p.post("/", strings.Repeat("x", 100_000))))
 	assert.Contains(t, p.Await("the store is failing", 1)[0].Get("error").Str, "disk")
 	time.Sleep(time.Second)
 	assert.Equal(t, "delivering", p.status(ids[0]).Get("state").Str)
 
-	limitFiles(unix.RLIM_INFINITY)
+	p.limitFiles(unix.RLIM_INFINITY)
 	for _, id := range append(ids, p.enqueue("/", "")) {
 		p.await(id, "state", "delivered")
 	}

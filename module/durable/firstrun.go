@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -24,6 +26,7 @@ type firstRun struct {
 	handler *dedupeHandler
 	claim   *dedupe.Run
 	id      string
+	body    *replay.Buffer // the request's
 }
 
 func (f firstRun) serve(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
@@ -35,12 +38,14 @@ func (f firstRun) serve(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 	f.handler.counts.FirstRuns.Add(1)
 	ctx, cancel := outliving(r.Context())
 	defer cancel()
-	run := subroute.Begin(ctx, outcome.Terms{KeyIgnored: !v.UpstreamDedupes, NoResend: !v.UpstreamDedupes}, v.Refusals)
+	run := subroute.Begin(ctx, r.Header, outcome.Terms{KeyIgnored: !v.UpstreamDedupes, NoResend: !v.UpstreamDedupes, Body: f.body}, v.Refusals)
 	defer run.End()
 
 	var settled sync.Once
-	recorder := run.Recorder(w, v.MaxResponse)
-	settle := func(err error) { settled.Do(func() { f.settle(recorder.Result(err)) }) }
+	answer := message.NewBuffer()
+	defer answer.Release()
+	recorder := run.Recorder(w, answer, v.MaxResponse)
+	settle := func(err error) { settled.Do(func() { f.settle(recorder.Result(err), answer) }) }
 	recorder.OnComplete = func() { settle(nil) } // Otherwise a crash could lose an answer that the client has.
 	err := subroute.Serve(next, recorder, r.WithContext(run.Context))
 	settle(err)
@@ -48,7 +53,7 @@ func (f firstRun) serve(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 }
 
 // outliving returns a context that ends some time after the client's. It keeps a deadline, such as a
-// queue's attempt_timeout, which is an operator's limit and no client that has left.
+// queue's attempt_timeout, which is an operator's limit and no client that has left. Nor is a queue that calls its attempt off.
 func outliving(client context.Context) (context.Context, context.CancelFunc) {
 	ctx, release := context.WithoutCancel(client), func() {}
 	if deadline, ok := client.Deadline(); ok {
@@ -62,11 +67,13 @@ func outliving(client context.Context) (context.Context, context.CancelFunc) {
 			cancel()
 		}
 	})
-	return ctx, func() { stop(); cancel(); release() }
+	attempt, _ := client.Value(attemptKey{}).(context.Context)
+	stopToo := context.AfterFunc(cmp.Or(attempt, context.Background()), cancel)
+	return ctx, func() { stop(); stopToo(); cancel(); release() }
 }
 
 // settle stores the upstream's answer for the request's repeats. Without one, the key is freed or its outcome is unknown.
-func (f firstRun) settle(result subroute.Recorded) {
+func (f firstRun) settle(result subroute.Recorded, body *replay.Buffer) {
 	answer := result.Response
 	switch {
 	case answer == nil, result.HeldBack, result.Kind != policy.KindStatus && answer.Status >= http.StatusBadRequest:
@@ -80,7 +87,7 @@ func (f firstRun) settle(result subroute.Recorded) {
 		f.claim.End(dedupe.TooLarge)
 	default:
 		message.DropCookies(answer)
-		f.claim.Answer(answer)
+		f.claim.Answer(answer, body.Lend())
 	}
 }
 

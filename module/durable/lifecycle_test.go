@@ -30,7 +30,7 @@ func TestNoStoreIsOpenedUnlessAHandlerNeedsOne(t *testing.T) {
 func TestCountsAndWaitsSurviveACrash(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		u := caddytest.StartUpstream(t, down, ok)
-		site := queueTo(u.Addr, "initial_delay 16s; random_jitter 0") // long enough to need River's leader
+		site := queueTo(u.Addr, "initial_delay 16s; random_jitter 0")
 		p := start(t, storeAt(at, ""), site)
 		id := p.enqueue("/", "")
 		before := p.await(id, "last_status", "503")

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
@@ -48,45 +49,57 @@ func (a *app) collect(scrape observe.Scrape) {
 	if !a.needed() {
 		return
 	}
-	read := make(chan storeGauges, 1)
+	const buffered = "Bytes of large bodies on their way to or from the store."
+	scrape.With("medium", "memory").Gauge("store_buffered_bytes", buffered, float64(message.InMemory.Load()))
+	scrape.With("medium", "disk").Gauge("store_buffered_bytes", buffered, float64(message.OnDisk.Load()))
+
+	read, up := make(chan error, 1), 0.0
 	go func() { read <- a.readGauges() }()
 	select {
-	case g := <-read:
-		g.collect(scrape)
+	case err := <-read:
+		if err == nil {
+			up = 1
+		}
 	case <-time.After(2 * time.Second): // A store that hangs must not cost a scrape all of Caddy's metrics.
+	}
+	scrape.Gauge("store_up", "1 if the store answered this scrape. At 0, its other gauges are as they were last read.", up)
+	if e := a.engine.Load(); e != nil && e.gauges.Load() != nil {
+		e.gauges.Load().collect(scrape)
 	}
 }
 
-// storeGauges are what the store says at a scrape. They are empty while it is away.
+// storeGauges are what the store has said at a scrape.
 type storeGauges struct {
 	queues      []*queue.Summary
 	unknownKeys map[string]int64
 }
 
-func (a *app) readGauges() storeGauges {
+func (a *app) readGauges() error {
 	e, err := a.hold(context.Background())
 	if err != nil {
-		return storeGauges{}
+		return err
 	}
 	defer e.release()
-	g := storeGauges{unknownKeys: map[string]int64{}}
+	g := &storeGauges{unknownKeys: map[string]int64{}}
 	if g.queues, err = e.queues.Summaries(); err != nil {
-		return storeGauges{}
+		return err
 	}
 	for _, name := range a.dedupes {
-		if n, err := e.keys.Unsettled(name); err == nil {
-			g.unknownKeys[name] = n
+		if g.unknownKeys[name], err = e.keys.Unsettled(name); err != nil {
+			return err
 		}
 	}
-	return g
+	e.gauges.Store(g)
+	return nil
 }
 
-func (g storeGauges) collect(scrape observe.Scrape) {
+func (g *storeGauges) collect(scrape observe.Scrape) {
 	for _, s := range g.queues {
 		named := scrape.With("name", s.Name)
 		named.Gauge("queue_pending", "Deliveries in the store that have not ended.", float64(s.Counts[queue.Pending]+s.Counts[queue.Delivering]))
 		named.Gauge("queue_oldest_pending_seconds", "The age of the oldest of them.", s.Oldest.Seconds())
 		named.Gauge("queue_dead_kept", "Dead deliveries in the store.", float64(s.Counts[queue.Dead]))
+		named.Gauge("queue_kept_bytes", "The size of the requests' bodies in the store.", float64(s.Bytes))
 	}
 	for name, n := range g.unknownKeys {
 		scrape.With("name", name).Gauge("dedupe_unknown_kept", "Keys in the store whose outcome is unknown.", float64(n))

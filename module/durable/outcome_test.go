@@ -166,3 +166,34 @@ func TestARefusalAfterAnAttemptThatMayHaveRunFreesNothing(t *testing.T) {
 	}
 	assert.Empty(t, u.Hits("/held"))
 }
+
+func TestAHandlersErrorIsNotTheUpstreamsAnswer(t *testing.T) {
+	t.Parallel()
+	const fallback = "retry_fallback {; target a {; PROXY; }; target b {; reverse_proxy CLOSED; }; }"
+	for name, c := range map[string]struct {
+		upstream             int
+		site, inProxy, finds string
+	}{
+		"after a success":   {200, "PROXY", "handle_response {; error 429; }", "409 outcome_unknown"},
+		"after a failure":   {500, "PROXY", "transport retry; handle_response {; error 503; }", "409 outcome_unknown"},
+		"inside a fallback": {200, fallback, "handle_response {; error 429; }", "409 outcome_unknown"},
+		"after a true 429":  {429, "PROXY", "transport retry {; max_attempts 1; }; handle_response {; error 501; }", "501"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := caddytest.StartUpstream(t, answer(c.upstream, ""))
+			site := strings.NewReplacer("PROXY", "reverse_proxy "+u.Addr+" {; "+c.inProxy+"; }", "CLOSED", closedPort(t)).Replace(c.site)
+			p := start(t, "", lines("retry_dedupe {; refusals 429 503; }; %s", site))
+			p.post("/", "body", key)
+			assert.Equal(t, c.finds, summary(p.post("/", "body", key)))
+		})
+	}
+}
+
+func TestA429ThatATransportHasRetriedIsARefusalWhateverTheList(t *testing.T) {
+	t.Parallel()
+	u := caddytest.StartUpstream(t, answer(429, "", "Retry-After: 1"), down, ok)
+	p := start(t, "", dedupeTo(u.Addr+" {; transport retry {; initial_delay 1ms; }; }", "refusals 503"))
+	assert.Equal(t, "503", summary(p.post("/", "body", key)))
+	assert.Equal(t, "200 ok", summary(p.post("/", "body", key)))
+}

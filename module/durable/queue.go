@@ -40,13 +40,14 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
+	lifecycle.WatchForStop(ctx.Modules())
 	counts := countsOfQueue(h.Name)
-	if h.deliverer, err = newDeliverer(ctx, h.Deliver.RawMessage, max(v.MaxResponse, policy.DefaultInspectLimit), counts); err != nil {
+	if h.deliverer, err = newDeliverer(ctx, h.Deliver.RawMessage, v, counts); err != nil {
 		return fmt.Errorf("deliver: %w", err)
 	}
 	h.acceptor = acceptor{app: a, values: v, counts: counts, queue: &queue.Queue{
 		Name: h.Name, Policies: policies, Concurrency: int(v.Concurrency), MaxPending: v.MaxPending, MaxResponse: v.MaxResponse,
-		AttemptTimeout: v.AttemptTimeout, Keep: v.Keep, KeepDead: v.KeepDead, StopOnDead: v.StopOnDead,
+		MaxBytes: v.MaxBytes, Keep: v.Keep, KeepDead: v.KeepDead, StopOnDead: v.StopOnDead,
 		Send: h.deliverer.send, Observe: h.deliverer.observe,
 	}}
 	logger := ctx.Logger().With(zap.String("name", h.Name))
@@ -67,13 +68,17 @@ func (h *queueHandler) Cleanup() error {
 }
 
 func (h *queueHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	if !onlyReads(r.Method) {
+	parameter, id := questionIn(r)
+	switch {
+	case parameter == "" && !onlyReads(r.Method):
 		return h.acceptor.accept(w, r)
+	case parameter == "" || r.Method == http.MethodOptions:
+		return h.deliverer.routes.ServeHTTP(w, r)
+	case !onlyReads(r.Method):
+		w.Header().Set("Allow", "GET, HEAD")
+		return notAQuestion.Write(w, r)
 	}
-	if asked, err := h.acceptor.answerQuestion(w, r); asked {
-		return err
-	}
-	return h.deliverer.routes.ServeHTTP(w, r)
+	return h.acceptor.answer(w, r, parameter, id)
 }
 
 var (

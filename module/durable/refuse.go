@@ -20,6 +20,10 @@ var (
 		Status: http.StatusUnprocessableEntity, Type: "idempotency_key_reused",
 		Message: "This key was first used for a different request. Use a new key for a new request.",
 	}
+	notAQuestion = outcome.Refusal{
+		Status: http.StatusMethodNotAllowed, Type: "method_not_allowed",
+		Message: "retry_delivery and retry_response in a query ask after a delivery, and only with GET or HEAD. Nothing was stored.",
+	}
 	noSuchDelivery = outcome.Refusal{Status: http.StatusNotFound, Type: "unknown_delivery", Message: "No delivery has this id, or it has expired."}
 	diedUnanswered = outcome.Refusal{
 		Status: http.StatusBadGateway, Type: "delivery_dead",

@@ -93,3 +93,21 @@ func TestASecondProxyIsNotTakenForAResend(t *testing.T) {
 		assert.Equal(t, fmt.Sprint("201 charge ", i), summary(p.post("/", "", fmt.Sprint("Idempotency-Key: ", i))))
 	}
 }
+
+func TestTheGetOfAForwardAuthIsStillResent(t *testing.T) {
+	t.Parallel()
+	_, auth := dropsOnce(t, false)
+	auth, _, _ = strings.Cut(auth, " ")
+	p := start(t, "", lines("route {; retry_dedupe; forward_auth %s {; uri {path}; }; respond made; }", auth))
+	p.warm()
+	assert.Equal(t, "200 made", summary(p.post("/charge", "a body", key)))
+}
+
+func TestAClientCannotPassItsRequestOffAsAForwardAuth(t *testing.T) {
+	t.Parallel()
+	u, upstream := dropsOnce(t, false)
+	p := start(t, "", lines("retry_dedupe; reverse_proxy %s", upstream))
+	p.warm()
+	assert.Equal(t, "502", summary(caddytest.Send(t, client, http.MethodDelete, p.URL+"/charge", nil, key, "X-Forwarded-Method: GET")))
+	assert.Len(t, u.Hits("/charge"), 1)
+}

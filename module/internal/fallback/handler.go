@@ -114,7 +114,7 @@ func (h *Handler) Cleanup() error {
 // ServeHTTP gives the client the answer of exactly one target, or a refusal of its own.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	x := &clientRequest{h: h, w: w, r: r, next: next, body: record(h.store, r), mayRepeat: h.idempotent(r)}
-	x.picker.begin(h)
+	x.picker.begin(r.Context(), h)
 	defer x.body.end()
 	return x.serve()
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
@@ -26,8 +27,11 @@ type targetVisit struct {
 	cause     reason
 }
 
-func (p *picker) begin(h *Handler) {
+func (p *picker) begin(ctx context.Context, h *Handler) {
 	p.h, p.visits, p.patience = h, make([]targetVisit, len(h.targets)), h.values.MaxWait
+	if outcome.From(ctx).Terms().NoWait {
+		p.patience = 0
+	}
 	if h.values.Rotate {
 		p.start = int((h.turn.Add(1) - 1) % uint64(len(h.targets)))
 	}

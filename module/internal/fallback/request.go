@@ -62,7 +62,7 @@ func (x *clientRequest) refuse() error {
 	}
 	p := x.picker.overview(nobody)
 	own := outcome.Refusal{
-		Status: http.StatusServiceUnavailable, Type: "no_target_available", RetryAfter: max(p.soonest, time.Second),
+		Status: http.StatusServiceUnavailable, Type: "no_target_available", RetryAfter: max(p.soonest, time.Second), By: x.h.values.Name,
 		Message: "Every target behind this proxy has failed or is rate limited, and none comes free in time.",
 	}
 	if p.limited {

@@ -46,7 +46,7 @@ func (r *targetRun) serve() error {
 	}
 
 	terms := outcome.Terms{NoResend: !x.mayRepeat, Elsewhere: r.elsewhere, TakesOver: r.takesOver, Body: lender}
-	r.inner = subroute.Begin(x.r.Context(), terms, x.h.values.Refusals)
+	r.inner = subroute.Begin(x.r.Context(), x.r.Header, terms, x.h.values.Refusals)
 	defer r.inner.End()
 	r.scope.Context = r.inner.Context
 	err = subroute.Serve(r.routes, &r.writer, req)
@@ -85,6 +85,7 @@ func (r *targetRun) abandonIfUndecided() {
 func (r *targetRun) decide(status int, err error) (commit bool) {
 	x := r.x
 	r.decided.Store(true)
+	r.inner.Answered()
 	report := r.inner.Report(status, err)
 	r.level = report.Level
 	if x.r.Context().Err() != nil || x.body.broken() { // That is the client's doing, and says nothing of the target.

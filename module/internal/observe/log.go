@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -41,6 +42,8 @@ func (l transportLog) ended(o transport.Outcome) {
 	switch {
 	case o.Reason == policy.Success, o.Reason == policy.NoMatch, o.Reason == policy.Canceled && o.Retries == 0:
 		return
+	case o.Refused && outcome.From(o.Request.Context()).Terms().NoWait: // A queue has not given up, but waits outside.
+		level = zap.DebugLevel
 	case o.Reason == policy.RuleError:
 		level = zap.ErrorLevel
 	}

@@ -40,6 +40,8 @@ type Queue struct {
 	Limits
 	// With this many deliveries that have not ended, a request gets 503. Default: 1000000.
 	MaxPending config.Number `json:"max_pending,omitempty"`
+	// The size of the requests' bodies that the queue may keep. Default: none.
+	MaxBytes config.Number `json:"max_bytes,omitempty"`
 	// The routes that make each attempt.
 	Deliver Routes `json:"deliver"`
 }
@@ -93,6 +95,7 @@ func (q *Queue) UnmarshalJSON(data []byte) error {
 //		max_body <size>
 //		max_response <size>
 //		max_pending <n>
+//		max_bytes <size>|none
 //		deliver { <directives> }
 //	}
 func (q *Queue) Parse(h httpcaddyfile.Helper) error {
@@ -110,6 +113,7 @@ type QueueValues struct {
 	AttemptTimeout, Wait, Keep, KeepDead time.Duration
 	Concurrency, MaxPending              int64
 	MaxBody, MaxResponse                 int64
+	MaxBytes                             int64  // 0 for none
 	OrderBy, UniqueBy                    string // empty for none
 	StopOnDead                           bool
 }
@@ -128,6 +132,7 @@ func (q *Queue) Compile() (*QueueValues, error) {
 		StopOnDead:     strings.EqualFold(q.OnDead, "stop"),
 	}
 	v.MaxBody, v.MaxResponse = q.compile(check)
+	v.MaxBytes = check.Size("max_bytes", string(option.UnlessOff(q.MaxBytes)), option.AboveZero)
 	v.Wait = max(0, check.Duration("wait", string(option.UnlessOff(q.Wait)), option.OrZero))
 	if option.UnlessOff(q.OrderBy) != "" {
 		v.OrderBy = template(check, "order_by", q.OrderBy)

@@ -10,7 +10,13 @@ import (
 )
 
 // CutOff ends a response that the routes are still copying.
-func (r *Run) CutOff() { r.cutoff.cancel() }
+func (r *Run) CutOff() {
+	r.Answered()
+	r.cutoff.cancel()
+}
+
+// Answered says that the routes have written their status. A hedge's connection may have hidden that a body is being read.
+func (r *Run) Answered() { r.cutoff.inBody.Store(true) }
 
 // WriteError is nil until the run's context has ended. From then on a writer returns it, to stop an endless response.
 func (r *Run) WriteError() error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 )
 
 // Recorder is the writer of a run whose response is kept, up to a limit on its body.
@@ -23,14 +24,16 @@ type Recorder struct {
 	limit          int64
 
 	response outcome.Response
+	body     *replay.Buffer
 	written  int64
 	declared int64 // the Content-Length, or -1
 }
 
 // Recorder passes the response on to client, and goes on recording when that has left. The header that client
 // has already is no part of the response. If client is nil, a response is cut off once it has passed the limit.
-func (r *Run) Recorder(client http.ResponseWriter, limit int64) *Recorder {
-	w := &Recorder{run: r, client: client, header: http.Header{}, limit: limit, declared: -1}
+// What does not fit in body is past the limit too.
+func (r *Run) Recorder(client http.ResponseWriter, body *replay.Buffer, limit int64) *Recorder {
+	w := &Recorder{run: r, client: client, body: body, header: http.Header{}, limit: limit, declared: -1}
 	if client != nil {
 		w.header, w.before = client.Header(), client.Header().Clone()
 	}
@@ -52,7 +55,9 @@ func (w *Recorder) WriteHeader(status int) {
 // Write is part of [http.ResponseWriter].
 func (w *Recorder) Write(p []byte) (int, error) {
 	w.recordHeader(http.StatusOK)
-	w.response.Body = append(w.response.Body, p[:min(int64(len(p)), max(0, w.limit-w.written))]...)
+	if _, err := w.body.Write(p[:min(int64(len(p)), max(0, w.limit-w.written))]); err != nil {
+		w.limit = w.body.Size()
+	}
 	w.written += int64(len(p))
 	w.noteIfComplete()
 	if w.client != nil {
@@ -83,6 +88,7 @@ func (w *Recorder) recordHeader(status int) {
 	if w.response.Status != 0 || status < http.StatusOK && status != http.StatusSwitchingProtocols {
 		return
 	}
+	w.run.Answered()
 	w.response.Status, w.response.Header = status, http.Header{}
 	for name, values := range w.header {
 		switch before := w.before[name]; {
@@ -125,7 +131,7 @@ func (w *Recorder) Result(err error) Recorded {
 	// For a canceled round trip, reverse_proxy writes a bare 499 in place of an error.
 	canceled := w.response.Status == StatusClientLeft && w.response.Header["Date"] == nil
 	if canceled || w.response.Status == 0 && (err != nil || interrupted) {
-		result.Report = w.run.Report(0, cmp.Or(err, context.Canceled))
+		result.Report = w.run.reportFailure(cmp.Or(err, context.Canceled))
 		return result
 	}
 	result.Response = w.finish()
@@ -138,7 +144,7 @@ func (w *Recorder) Result(err error) Recorded {
 func (w *Recorder) finish() *outcome.Response {
 	w.recordHeader(http.StatusOK)
 	response := w.response
-	response.Truncated, response.Trailer = w.written > w.limit, http.Header{}
+	response.Content, response.Truncated, response.Trailer = w.body, w.written > w.limit, http.Header{}
 	for name := range strings.SplitSeq(strings.Join(response.Header["Trailer"], ","), ",") {
 		name = http.CanonicalHeaderKey(strings.TrimSpace(name))
 		if w.header[name] != nil {

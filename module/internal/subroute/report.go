@@ -25,16 +25,27 @@ func StatusOf(err error) int {
 }
 
 // Report says what became of the request, given the status that the routes wrote or else the error that
-// they returned. It may be asked as soon as they write their status.
+// they returned. It may be asked as soon as they write their status. The status with which a handler has
+// chosen to fail counts as the upstream's answer, but not for the handlers around this run.
 func (r *Run) Report(status int, err error) outcome.Report {
 	if err != nil {
 		status = answerIn(err)
 	}
-	if !r.tracker.Report(0).Ended {
-		r.endPlain(status, err)
+	if hidden := r.endPlain(status, err); hidden {
+		r.tracker.Restate(status)
 	}
+	return r.sumUp(status, err)
+}
+
+// reportFailure is Report for a handler to which no error proves anything about an upstream that was reached.
+func (r *Run) reportFailure(err error) outcome.Report {
+	r.endPlain(answerIn(err), err)
+	return r.sumUp(0, err)
+}
+
+func (r *Run) sumUp(status int, err error) outcome.Report {
 	report := r.tracker.Report(status)
-	if err != nil && isRejection(status) {
+	if err != nil && isRejection(answerIn(err)) {
 		report.Kind = policy.KindStatus
 	}
 	return report
@@ -63,7 +74,11 @@ func isRejection(status int) bool {
 }
 
 // endPlain speaks for a plain reverse_proxy, or any other handler that reports nothing.
-func (r *Run) endPlain(status int, err error) {
+// It reports whether an upstream may have given an answer, which err hides.
+func (r *Run) endPlain(status int, err error) (hidden bool) {
+	if r.tracker.Report(0).Ended {
+		return false
+	}
 	stage := r.plain.Stage()
 	kind, seen := policy.KindStatus, outcome.Evidence{Status: status}
 	switch {
@@ -73,11 +88,13 @@ func (r *Run) endPlain(status int, err error) {
 	default:
 		kind, seen.Delivery = classify(err, stage)
 	}
-	if kind == policy.KindRefused { // That is no answer, though Caddy gives it a 503 if it has no upstream.
+	hidden = err != nil && stage > wire.Connecting && kind != policy.KindRefused
+	if hidden || kind == policy.KindRefused { // The latter is no answer, though Caddy gives it a 503 if it has no upstream.
 		seen.Status = 0
 	}
 	r.tracker.Conclude(seen)
 	r.tracker.End(outcome.Ending{Kind: kind})
+	return hidden
 }
 
 func classify(err error, stage wire.Stage) (policy.Kind, wire.Delivery) {

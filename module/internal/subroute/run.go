@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -42,10 +43,17 @@ type Run struct {
 	tracker outcome.Tracker
 	plain   wire.Monitor
 	trace   httptrace.ClientTrace
+
+	knowsAuth bool        // the request has not brought authMark with it
+	hasLength atomic.Bool // what is going out has stated one, as a POST, PUT or PATCH does
 }
 
-// Begin starts a run, for a handler to which the statuses in refusals mean "not carried out". End must follow.
-func Begin(ctx context.Context, terms outcome.Terms, refusals []policy.StatusRange) *Run {
+// authMark is a header by which the GET of a forward_auth is known. It copies the request's key, but is safe to resend.
+const authMark = "X-Forwarded-Method"
+
+// Begin starts a run of a request with this header, for a handler to which the statuses in refusals
+// mean "not carried out". End must follow.
+func Begin(ctx context.Context, header http.Header, terms outcome.Terms, refusals []policy.StatusRange) *Run {
 	r := new(Run)
 	r.tracker.Open(ctx, terms, refusals)
 	r.cutoff.start(ctx)
@@ -53,7 +61,7 @@ func Begin(ctx context.Context, terms outcome.Terms, refusals []policy.StatusRan
 	r.trace = httptrace.ClientTrace{GetConn: r.getConn, GotConn: r.gotConn, GotFirstResponseByte: r.gotFirstResponseByte}
 	if r.tracker.Terms().NoResend {
 		r.plain.StopResends(nil, r.cancel)
-		r.trace.WroteHeaderField = r.plain.WroteHeaderField
+		r.trace.WroteHeaderField, r.knowsAuth = r.wroteHeaderField, header[authMark] == nil
 	}
 	r.Context = httptrace.WithClientTrace(outcome.With(ctx, &r.tracker), &r.trace)
 	return r
@@ -71,6 +79,16 @@ func (r *Run) gotConn(info httptrace.GotConnInfo) {
 	if r.tracker.Innermost() {
 		r.plain.GotConn(info)
 		r.tracker.Connected()
+	}
+}
+
+func (r *Run) wroteHeaderField(name string, values []string) {
+	r.plain.WroteHeaderField(name, values)
+	switch {
+	case name == "Host", name == "Content-Length": // They go out in this order, and before any other.
+		r.hasLength.Store(name == "Content-Length")
+	case name == authMark && r.knowsAuth && !r.hasLength.Load():
+		r.plain.AllowResend()
 	}
 }
 

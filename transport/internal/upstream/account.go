@@ -3,9 +3,11 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
@@ -135,11 +137,27 @@ type Denial struct {
 	Reason     policy.Reason
 	RetryAfter time.Duration
 	Left       bool // the request ended the wait itself, to go elsewhere
+
+	gate    *gate.Gate // that refused, if one did
+	request gate.Request
+}
+
+// Hold describes what has refused, for those who would rather wait outside.
+func (d Denial) Hold() outcome.Hold {
+	if d.gate == nil {
+		return outcome.Hold{ID: string(d.Reason)}
+	}
+	return outcome.Hold{ID: fmt.Sprint(d.gate.Subject()), Ready: func(wake chan<- struct{}) (bool, time.Duration) {
+		o := d.gate.Outlook(d.request, wake)
+		return o.Free, o.Turn
+	}}
 }
 
 // Wait is the terms on which a request waits for a permit.
 type Wait struct {
 	Latest time.Time // for the attempt's start, or zero
+	// NoWait says that the request will wait outside. It is refused at once, but is in no more of a hurry for that.
+	NoWait bool
 	// Queued is called once it is clear that the request will wait.
 	Queued func()
 	// Look, if set, is as in a [gate.Waiter]. It is also told whether the upstream is down.
@@ -173,27 +191,30 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	spec, g := a.controls.steps[i].spec(), c.passes[i].gate
 	waiter := gate.Waiter{Request: c.request, Deadline: a.deadline(i, began, terms.Latest), Queued: terms.Queued}
 	waiter.Hurried = hurried(began, waiter.Deadline)
+	if terms.NoWait {
+		waiter.Deadline = began
+	}
 	if terms.Look != nil {
 		waiter.Look = func(watcher chan<- struct{}) (bool, time.Duration) {
 			return terms.Look(g.Outlook(waiter.Request, nil).State == load.Open, watcher)
 		}
 		if leave, _ := waiter.Look(nil); leave {
-			return Denial{spec.reason, g.Outlook(waiter.Request, nil).Turn, true}
+			return Denial{spec.reason, g.Outlook(waiter.Request, nil).Turn, true, g, waiter.Request}
 		}
 	}
 	// Only a control that counts is sure of a request's turn, and all that follow one count too.
-	for later := i + 1; spec.group.Counts && later < len(a.controls.steps); later++ {
+	for later := i + 1; spec.group.Counts && !terms.NoWait && later < len(a.controls.steps); later++ {
 		next := a.controls.steps[later]
 		if g := next.gateAt(c.at); g != nil {
 			if turn := g.Outlook(c.request, nil).Turn; began.Add(turn).After(a.deadline(later, waiter.Deadline, terms.Latest)) {
-				return Denial{Reason: next.spec().reason, RetryAfter: turn}
+				return Denial{next.spec().reason, turn, false, g, c.request}
 			}
 		}
 	}
 	answer := g.Wait(ctx, waiter)
 	a.held[i] += time.Since(began)
 	if !answer.Admitted {
-		return Denial{spec.reason, answer.Turn, answer.Left}
+		return Denial{spec.reason, answer.Turn, answer.Left, g, waiter.Request}
 	}
 	a.controls.steps[i].waited(&a.tokens)
 	c.admit(answer.Ticket)

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"maps"
@@ -16,6 +15,7 @@ import (
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
@@ -44,15 +44,16 @@ func Replay(w http.ResponseWriter, r *http.Request, stored *store.Response) erro
 	}
 	header.Del("Content-Length")
 	header.Del("Trailer")
-	var body io.Reader = bytes.NewReader(stored.Body)
+	content := replay.Open(stored.Content)
+	var body io.Reader = content
 	if decoded := decoderFor(r, stored); decoded != nil {
 		defer decoded.Close()
 		body = decoded
 		for _, name := range []string{"Content-Encoding", "Etag", "Content-Digest", "Repr-Digest", "Content-Md5"} {
 			header.Del(name) // they describe the encoded bytes
 		}
-	} else if len(stored.Trailer) == 0 && len(stored.Body) > 0 && !broken {
-		header.Set("Content-Length", strconv.Itoa(len(stored.Body)))
+	} else if len(stored.Trailer) == 0 && content.Size() > 0 && !broken {
+		header.Set("Content-Length", strconv.FormatInt(content.Size(), 10))
 	}
 	for name := range stored.Trailer {
 		header.Add("Trailer", name)
@@ -61,7 +62,7 @@ func Replay(w http.ResponseWriter, r *http.Request, stored *store.Response) erro
 		header.Set(truncatedHeader, "true")
 	}
 	w.WriteHeader(stored.Status)
-	if _, err := io.Copy(w, body); broken || err != nil && !stored.Truncated {
+	if _, err := io.Copy(w, body); broken || err != nil && (!stored.Truncated || body == content) {
 		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler) // so that a client that is still there does not take it for whole
 	}
@@ -72,10 +73,11 @@ func Replay(w http.ResponseWriter, r *http.Request, stored *store.Response) erro
 // decoderFor is nil if the body should, or can only, go as it is.
 func decoderFor(r *http.Request, stored *store.Response) io.ReadCloser {
 	encoding := strings.ToLower(strings.Join(stored.Header["Content-Encoding"], ","))
-	if encoding == "" || len(stored.Body) == 0 || slices.Contains(encode.AcceptedEncodings(r, nil), encoding) {
+	content := replay.Open(stored.Content)
+	if encoding == "" || content.Size() == 0 || slices.Contains(encode.AcceptedEncodings(r, nil), encoding) {
 		return nil
 	}
-	decoder, err := newDecoder(encoding, bytes.NewReader(stored.Body))
+	decoder, err := newDecoder(encoding, content)
 	if err != nil {
 		return nil
 	}

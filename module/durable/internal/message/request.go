@@ -2,13 +2,11 @@
 package message
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -19,46 +17,14 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/internal/replay"
 )
 
-const userID = "http.auth.user.id"
-
-// ReadBody reads the whole body, and leaves it in r to be read again. If it cannot, it gives the answer for that.
-func ReadBody(r *http.Request, limit int64) ([]byte, *outcome.Refusal) {
-	var body []byte
-	var err error
-	if r.ContentLength <= limit && r.Body != nil {
-		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
-	}
-	if earlier, ok := errors.AsType[*http.MaxBytesError](err); ok { // request_body has a lower limit
-		return nil, tooLarge(earlier.Limit)
-	}
-	switch {
-	case r.ContentLength > limit || int64(len(body)) > limit:
-		return nil, tooLarge(limit)
-	case err != nil:
-		return nil, &outcome.Refusal{Status: http.StatusBadRequest, Type: "body_incomplete", Message: "The request's body broke off."}
-	}
-	setBody(r, body)
-	return body, nil
-}
-
-func tooLarge(limit int64) *outcome.Refusal {
-	return &outcome.Refusal{
-		Status: http.StatusRequestEntityTooLarge, Type: "body_too_large",
-		Message: fmt.Sprintf("The request's body is larger than %d bytes.", limit),
-	}
-}
-
-func setBody(r *http.Request, body []byte) {
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	if len(r.Trailer) > 0 { // only a body of unknown length can have them
-		r.ContentLength, r.TransferEncoding = -1, []string{"chunked"}
-	}
-	r.Header.Del("Expect") // it has been met
-}
+const (
+	userID    = "http.auth.user.id"
+	requestID = "http.request.uuid"
+)
 
 // Original is the method and URL as the client sent them, before any rewrite.
 func Original(r *http.Request) (method string, target *url.URL) {
@@ -67,12 +33,12 @@ func Original(r *http.Request) (method string, target *url.URL) {
 }
 
 // ToStored returns all of a request that a later attempt needs.
-func ToStored(r *http.Request, body []byte) *queue.Request {
+func ToStored(r *http.Request, body replay.Content) *queue.Request {
 	ctx := r.Context()
 	_, original := Original(r)
 	q := &queue.Request{
 		Method: r.Method, Host: r.Host, Proto: r.Proto, URI: r.URL.RequestURI(), OriginalURI: original.RequestURI(),
-		Header: r.Header.Clone(), Trailer: r.Trailer.Clone(), Body: body, RemoteAddr: r.RemoteAddr,
+		Header: r.Header.Clone(), Trailer: r.Trailer.Clone(), Content: body, RemoteAddr: r.RemoteAddr,
 	}
 	// That connection is over. Left in, it could name the headers that a delivery adds, for the proxy to drop.
 	for name := range strings.SplitSeq(strings.Join(r.Header.Values("Connection"), ",")+",Connection,Upgrade", ",") {
@@ -83,9 +49,12 @@ func ToStored(r *http.Request, body []byte) *queue.Request {
 	}
 	if r.TLS != nil {
 		q.TLS = &queue.TLS{ServerName: r.TLS.ServerName, Protocol: r.TLS.NegotiatedProtocol, Version: r.TLS.Version, CipherSuite: r.TLS.CipherSuite}
+		if len(r.TLS.PeerCertificates) > 0 { // Caddy's placeholders show nothing of the rest of the chain.
+			q.TLS.Certificate = r.TLS.PeerCertificates[0].Raw
+		}
 	}
 	storeVars(ctx, q)
-	q.User = Fill(r, "{"+userID+"}")
+	q.User, q.UUID = Fill(r, "{"+userID+"}"), Fill(r, "{"+requestID+"}")
 	carrier := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(ctx, carrier)
 	q.Traceparent = carrier["traceparent"]
@@ -104,10 +73,13 @@ func FromStored(ctx context.Context, q *queue.Request, w http.ResponseWriter, se
 		Header: q.Header.Clone(), Trailer: q.Trailer.Clone(), RemoteAddr: q.RemoteAddr,
 	}
 	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(q.Proto)
-	setBody(r, q.Body)
+	setBody(r, q.Content)
 	if t := q.TLS; t != nil {
 		r.TLS = &tls.ConnectionState{
 			HandshakeComplete: true, ServerName: t.ServerName, NegotiatedProtocol: t.Protocol, Version: t.Version, CipherSuite: t.CipherSuite,
+		}
+		if certificate, err := x509.ParseCertificate(t.Certificate); err == nil {
+			r.TLS.PeerCertificates = []*x509.Certificate{certificate}
 		}
 	}
 	var local net.Addr = &net.UnixAddr{Net: "unix", Name: q.LocalAddr}
@@ -118,8 +90,10 @@ func FromStored(ctx context.Context, q *queue.Request, w http.ResponseWriter, se
 	r = caddyhttp.PrepareRequest(r.WithContext(context.WithValue(ctx, http.LocalAddrContextKey, local)), replacer, w, server)
 	r.URL, r.RequestURI = target, q.URI
 	restoreVars(r.Context(), q)
-	if q.User != "" {
-		replacer.Set(userID, q.User)
+	for placeholder, value := range map[string]string{userID: q.User, requestID: q.UUID} {
+		if value != "" {
+			replacer.Set(placeholder, value)
+		}
 	}
 	return r, nil
 }

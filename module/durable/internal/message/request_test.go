@@ -1,6 +1,7 @@
 package message_test
 
 import (
+	"crypto/x509"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -21,4 +22,18 @@ func TestARestoredRequestHasItsTLSItsAddressAndItsUser(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "https shop.test 192.0.2.1:1234 ann",
 		message.Fill(restored, "{http.request.scheme} {http.request.tls.server_name} {http.request.remote} {http.auth.user.id}"))
+}
+
+func TestARestoredRequestHasItsClientsCertificate(t *testing.T) {
+	holder := httptest.NewTLSServer(nil)
+	defer holder.Close()
+	w, server := httptest.NewRecorder(), new(caddyhttp.Server)
+	r := httptest.NewRequest(http.MethodPost, "https://shop.test/hook", nil)
+	r.TLS.PeerCertificates = []*x509.Certificate{holder.Certificate()}
+	r = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), w, server)
+	restored, err := message.FromStored(t.Context(), message.ToStored(r, nil), w, server)
+	require.NoError(t, err)
+	const certificate = "{http.request.tls.client.fingerprint} {http.request.tls.client.subject}"
+	assert.Contains(t, message.Fill(r, certificate), "Acme")
+	assert.Equal(t, message.Fill(r, certificate), message.Fill(restored, certificate))
 }

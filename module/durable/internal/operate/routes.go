@@ -95,7 +95,7 @@ func onDelivery(do func(e *queue.Engine, name, id string) (*queue.Delivery, erro
 		switch {
 		case errors.Is(err, queue.ErrNotFound):
 			return nil, caddy.APIError{HTTPStatus: http.StatusNotFound, Err: err}
-		case errors.Is(err, queue.ErrInFlight), errors.Is(err, queue.ErrDelivered):
+		case errors.Is(err, queue.ErrInFlight), errors.Is(err, queue.ErrDelivered), errors.Is(err, queue.ErrDropped):
 			return nil, caddy.APIError{HTTPStatus: http.StatusConflict, Err: err}
 		case err != nil:
 			return nil, err
@@ -105,7 +105,10 @@ func onDelivery(do func(e *queue.Engine, name, id string) (*queue.Delivery, erro
 }
 
 func redeliverDead(e *queue.Engine, r *http.Request) (any, error) {
-	n, err := e.RedeliverDead(r.PathValue("name"))
+	n, err := e.RedeliverDead(r.Context(), r.PathValue("name"))
+	if err != nil {
+		err = fmt.Errorf("%d were redelivered, and the rest are still dead: %w", n, err)
+	}
 	return Redelivered{n}, err
 }
 

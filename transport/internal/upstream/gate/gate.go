@@ -34,6 +34,9 @@ func New(group *Group, subject load.Subject, rule Rule) *Gate {
 	return g
 }
 
+// Subject says which control this is, and for what.
+func (g *Gate) Subject() load.Subject { return g.subject }
+
 func (g *Gate) lock() (now time.Time) {
 	g.mu.Lock()
 	now = time.Now()

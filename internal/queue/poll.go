@@ -1,0 +1,81 @@
+package queue
+
+import (
+	"errors"
+	"time"
+
+	"github.com/caddy-retry/caddy-retry/internal/store"
+)
+
+// waiting is the condition of the index retry_deliveries_due.
+const waiting = ` state = 'pending' AND due_at IS NOT NULL `
+
+// firstOfEachLane steps through that index from lane to lane, so its cost does not grow with the backlog.
+// Given a bare column after the first, SQLite would seek by the first alone.
+const firstOfEachLane = `WITH RECURSIVE firsts (seq) AS (
+		SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + `ORDER BY queue, group_name, hold, due_at, seq LIMIT 1)
+		UNION ALL
+		SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + `
+			AND (queue, group_name, hold, due_at) >= (d.queue, d.group_name || '', d.hold || '', 9223372036854775807)
+			ORDER BY queue, group_name, hold, due_at, seq LIMIT 1)
+		FROM firsts CROSS JOIN retry_deliveries d WHERE d.seq = firsts.seq)
+	SELECT queue, group_name, hold, due_at FROM firsts CROSS JOIN retry_deliveries d
+	WHERE d.seq = firsts.seq AND queue NOT IN (SELECT queue FROM retry_paused)`
+
+// everyLane gives the same from the whole of the index, without a look at any row.
+const everyLane = `SELECT queue, group_name, hold, min(due_at) FROM retry_deliveries WHERE` + waiting + `
+	AND queue NOT IN (SELECT queue FROM retry_paused) GROUP BY queue, group_name, hold`
+
+// keepPolling finds the work that nobody has announced, such as what was stored before a start.
+func (d *dispatcher) keepPolling() {
+	s, toldOfWait := d.engine.store, false
+	for {
+		pause := 5 * time.Second
+		if s.MustPoll() {
+			pause = 250 * time.Millisecond
+		}
+		if len(d.queues()) > 0 {
+			if d.poll() != nil {
+				pause = time.Second
+			}
+			if s.FirstReleaseIsLive() && !toldOfWait {
+				toldOfWait = true
+				s.Log.Info("this instance accepts requests, and will deliver them when the instances with schema 1 have stopped")
+			}
+		}
+		select {
+		case <-d.engine.running.Done():
+			return
+		case <-d.pollNow:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (d *dispatcher) poll() error {
+	found := map[lane]int64{}
+	read := func(query string) error {
+		return d.engine.store.Read(func(tx *store.Tx) error {
+			return tx.Each(func(row store.Row) error {
+				var l lane
+				var due int64
+				err := row.Scan(&l.Queue, &l.Group, &l.Hold, &due)
+				found[l] = due
+				return err
+			}, query)
+		})
+	}
+	err := read(firstOfEachLane)
+	if errors.Is(err, store.ErrDamaged) {
+		err = read(everyLane)
+	}
+	for l, due := range found {
+		d.note(l, due)
+	}
+	d.change(func() {
+		for _, s := range d.schedules {
+			s.forgetIdle(d.engine.store.Now())
+		}
+	})
+	return err
+}

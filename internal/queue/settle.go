@@ -1,0 +1,95 @@
+package queue
+
+import (
+	"database/sql"
+	"io"
+
+	"github.com/caddy-retry/caddy-retry/internal/replay"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+)
+
+// settle stores the outcome if the claim still owns the delivery. It waits for a database that is away,
+// since to give up would be to deliver again.
+func (a *attempt) settle(o Outcome, v verdict) error {
+	e := a.engine
+	var settled *Delivery
+	err := e.store.WriteWithAnswer(e.running, store.KindResponse, a.answerToKeep(o, v), func(tx *store.Tx, answer *store.Staged) error {
+		d, err := a.delivery.lock(tx)
+		settled = nil
+		if d == nil || d.claim != some(a.token) || d.instance.Valid && d.instance != a.delivery.instance {
+			return err
+		}
+		settled = d
+		if !d.instance.Valid { // An earlier try has committed, though that was not confirmed.
+			return nil
+		}
+		return a.record(tx, d, v, answer)
+	})
+	if err == nil && settled != nil {
+		a.queue.Observe(settled, o)
+		if settled.State.Ended() {
+			e.store.Announce(settled.ID)
+		}
+	}
+	return err
+}
+
+// answerToKeep is nil while the disk is low, so that the backlog can drain.
+func (a *attempt) answerToKeep(o Outcome, v verdict) *store.Response {
+	if !v.state.Ended() || v.attempt == nil || o.Response == nil {
+		return nil
+	}
+	kept := *o.Response
+	if body := replay.Open(kept.Content); body.Size() > a.queue.MaxResponse {
+		kept.Content, kept.Truncated = io.NewSectionReader(body, 0, a.queue.MaxResponse), true
+	}
+	if !a.engine.store.HasRoom(replay.Open(kept.Content).Size()) {
+		return nil
+	}
+	return &kept
+}
+
+func (a *attempt) record(tx *store.Tx, d *Delivery, v verdict, answer *store.Staged) error {
+	e, q := a.engine, a.queue
+	if v.attempt == nil {
+		d.Attempts--
+	} else {
+		d.LastStatus = v.attempt.Status
+		d.remember(*v.attempt)
+	}
+	if !v.start.IsZero() {
+		d.Policy, d.Start = v.policy, v.start
+	}
+	d.KeepDead, d.hold = q.KeepDead, v.hold
+	switch {
+	case d.State == Canceled:
+		return e.retire(tx, d, d.KeepDead)
+	case v.state == Pending:
+		return e.reschedule(tx, d, v.due)
+	}
+	d.State, d.Reason = v.state, v.reason
+	if answer != nil {
+		if err := put(tx, "retry_responses", d, answer); err != nil {
+			return err
+		}
+	}
+	switch {
+	case d.State == Delivered:
+		return e.retire(tx, d, q.Keep)
+	case d.inLine && q.StopOnDead: // It stays in its line, and does not expire. An earlier one that was redelivered may still go.
+		return e.end(tx, d, sql.Null[int64]{})
+	}
+	return e.retire(tx, d, d.KeepDead)
+}
+
+// put writes a delivery's request or response.
+func put(tx *store.Tx, table string, d *Delivery, value *store.Staged) error {
+	sealed, err := value.Seal(d.ID)
+	if err != nil {
+		return err
+	}
+	if err := tx.Exec(`INSERT INTO `+table+` VALUES ($1, $2)`, d.seq, sealed); err != nil {
+		return err
+	}
+	return store.Attach(tx, value, d.seq)
+}

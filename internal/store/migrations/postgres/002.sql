@@ -1,0 +1,61 @@
+-- The tables and columns mean what they do in ../sqlite/002.sql.
+
+CREATE TABLE retry_members (id text PRIMARY KEY, encrypts boolean NOT NULL);
+CREATE TABLE retry_flags (name text PRIMARY KEY);
+
+ALTER TABLE retry_deliveries
+    ADD due_at bigint,
+    ADD claim bigint,
+    ADD group_name text COLLATE "C" NOT NULL DEFAULT '',
+    ADD hold text COLLATE "C" NOT NULL DEFAULT '',
+    ADD size bigint NOT NULL DEFAULT 0,
+    ADD ended_at bigint;
+
+DROP TRIGGER retry_count ON retry_deliveries;
+UPDATE retry_deliveries d SET size = length(r.sealed) FROM retry_requests r WHERE r.seq = d.seq AND d.state <> 'delivered';
+
+CREATE INDEX retry_deliveries_due ON retry_deliveries (queue, group_name, hold, due_at, seq) WHERE state = 'pending' AND due_at IS NOT NULL;
+CREATE INDEX retry_deliveries_turn ON retry_deliveries (line) WHERE line IS NOT NULL AND due_at IS NOT NULL;
+CREATE INDEX retry_deliveries_owner ON retry_deliveries (instance) WHERE instance IS NOT NULL;
+CREATE INDEX retry_deliveries_job ON retry_deliveries (seq) WHERE job IS NOT NULL;
+CREATE INDEX retry_deliveries_kept ON retry_deliveries (queue, seq) WHERE state = 'delivered' AND size > 0;
+
+ALTER TABLE retry_counts ADD bytes bigint NOT NULL DEFAULT 0;
+DELETE FROM retry_counts;
+INSERT INTO retry_counts SELECT queue, replace(state, 'delivering', 'pending'), 0, count(*), sum(size) FROM retry_deliveries GROUP BY 1, 2;
+
+-- A change only adds a row here, and once a second these are folded into retry_counts. A row that every
+-- request updated would leave a version each time for as long as a backup holds its snapshot.
+CREATE TABLE retry_count_changes (
+    queue text NOT NULL,
+    state text NOT NULL,
+    n integer NOT NULL,
+    bytes bigint NOT NULL,
+    at bigint NOT NULL DEFAULT extract(epoch FROM clock_timestamp()) * 1000
+);
+CREATE INDEX retry_count_changes_at ON retry_count_changes (at);
+CREATE OR REPLACE FUNCTION retry_count() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO retry_count_changes (queue, state, n, bytes)
+    SELECT queue, replace(state, 'delivering', 'pending'), n, n * size
+    FROM (VALUES (old.queue, old.state, -1, old.size), (new.queue, new.state, 1, new.size)) AS change (queue, state, n, size)
+    WHERE queue IS NOT NULL;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER retry_count AFTER INSERT OR DELETE ON retry_deliveries FOR EACH ROW EXECUTE FUNCTION retry_count();
+CREATE TRIGGER retry_count_update AFTER UPDATE OF state, size ON retry_deliveries FOR EACH ROW
+    WHEN (old.size <> new.size OR replace(old.state, 'delivering', 'pending') <> replace(new.state, 'delivering', 'pending'))
+    EXECUTE FUNCTION retry_count();
+
+CREATE TABLE retry_bodies (
+    id text PRIMARY KEY,
+    staged_until bigint NOT NULL,
+    request bigint REFERENCES retry_requests ON DELETE SET NULL,
+    response bigint REFERENCES retry_responses ON DELETE SET NULL,
+    answer text REFERENCES retry_keys ON DELETE SET NULL
+);
+CREATE INDEX retry_bodies_request ON retry_bodies (request) WHERE request IS NOT NULL;
+CREATE INDEX retry_bodies_response ON retry_bodies (response) WHERE response IS NOT NULL;
+CREATE INDEX retry_bodies_answer ON retry_bodies (answer) WHERE answer IS NOT NULL;
+CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request IS NULL AND response IS NULL AND answer IS NULL;
+CREATE TABLE retry_parts (body text NOT NULL REFERENCES retry_bodies, n integer NOT NULL, data bytea NOT NULL, PRIMARY KEY (body, n));

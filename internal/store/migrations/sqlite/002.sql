@@ -1,0 +1,58 @@
+-- The queue's own schedule takes the place of River's jobs. The first release can go on working in this schema:
+-- nothing is taken away, and no table into which it inserts without naming the columns has gained one.
+
+-- The instances that know this schema. A live one without a row here is of the first release.
+CREATE TABLE retry_members (id TEXT PRIMARY KEY, encrypts BOOLEAN NOT NULL);
+-- Facts about the store as a whole, each of which holds if it has a row.
+CREATE TABLE retry_flags (name TEXT PRIMARY KEY);
+
+ALTER TABLE retry_deliveries ADD due_at INTEGER;                      -- when its next attempt may start; NULL while it waits in its line
+ALTER TABLE retry_deliveries ADD claim INTEGER;                       -- with instance, names the one attempt that may write its outcome
+ALTER TABLE retry_deliveries ADD group_name TEXT NOT NULL DEFAULT ''; -- whom it is for
+ALTER TABLE retry_deliveries ADD hold TEXT NOT NULL DEFAULT '';       -- the hash of what has held it back, if anything has
+ALTER TABLE retry_deliveries ADD size INTEGER NOT NULL DEFAULT 0;     -- of its request's body, while that is kept
+ALTER TABLE retry_deliveries ADD ended_at INTEGER;
+
+DROP TRIGGER retry_count_insert;
+DROP TRIGGER retry_count_update;
+DROP TRIGGER retry_count_delete;
+UPDATE retry_deliveries SET size = coalesce((SELECT length(sealed) FROM retry_requests r WHERE r.seq = retry_deliveries.seq), 0)
+    WHERE state <> 'delivered';
+
+CREATE INDEX retry_deliveries_due ON retry_deliveries (queue, group_name, hold, due_at, seq) WHERE state = 'pending' AND due_at IS NOT NULL;
+CREATE INDEX retry_deliveries_turn ON retry_deliveries (line) WHERE line IS NOT NULL AND due_at IS NOT NULL;
+CREATE INDEX retry_deliveries_owner ON retry_deliveries (instance) WHERE instance IS NOT NULL;
+CREATE INDEX retry_deliveries_job ON retry_deliveries (seq) WHERE job IS NOT NULL;
+CREATE INDEX retry_deliveries_kept ON retry_deliveries (queue, seq) WHERE state = 'delivered' AND size > 0;
+
+-- A delivery in flight counts as pending, so that a claim changes no count.
+ALTER TABLE retry_counts ADD bytes INTEGER NOT NULL DEFAULT 0;
+DELETE FROM retry_counts;
+INSERT INTO retry_counts SELECT queue, replace(state, 'delivering', 'pending'), count(*), sum(size) FROM retry_deliveries GROUP BY 1, 2;
+CREATE TRIGGER retry_count_insert AFTER INSERT ON retry_deliveries BEGIN
+    INSERT INTO retry_counts VALUES (new.queue, replace(new.state, 'delivering', 'pending'), 1, new.size)
+        ON CONFLICT DO UPDATE SET n = n + 1, bytes = bytes + excluded.bytes;
+END;
+CREATE TRIGGER retry_count_update AFTER UPDATE OF state, size ON retry_deliveries
+WHEN old.size <> new.size OR replace(old.state, 'delivering', 'pending') <> replace(new.state, 'delivering', 'pending') BEGIN
+    UPDATE retry_counts SET n = n - 1, bytes = bytes - old.size WHERE queue = old.queue AND state = replace(old.state, 'delivering', 'pending');
+    INSERT INTO retry_counts VALUES (new.queue, replace(new.state, 'delivering', 'pending'), 1, new.size)
+        ON CONFLICT DO UPDATE SET n = n + 1, bytes = bytes + excluded.bytes;
+END;
+CREATE TRIGGER retry_count_delete AFTER DELETE ON retry_deliveries BEGIN
+    UPDATE retry_counts SET n = n - 1, bytes = bytes - old.size WHERE queue = old.queue AND state = replace(old.state, 'delivering', 'pending');
+END;
+
+-- A large body is written and deleted a part at a time. One that no row owns is deleted after staged_until.
+CREATE TABLE retry_bodies (
+    id           TEXT PRIMARY KEY,
+    staged_until INTEGER NOT NULL,
+    request      INTEGER REFERENCES retry_requests ON DELETE SET NULL,
+    response     INTEGER REFERENCES retry_responses ON DELETE SET NULL,
+    answer       TEXT REFERENCES retry_keys ON DELETE SET NULL
+);
+CREATE INDEX retry_bodies_request ON retry_bodies (request) WHERE request IS NOT NULL;
+CREATE INDEX retry_bodies_response ON retry_bodies (response) WHERE response IS NOT NULL;
+CREATE INDEX retry_bodies_answer ON retry_bodies (answer) WHERE answer IS NOT NULL;
+CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request IS NULL AND response IS NULL AND answer IS NULL;
+CREATE TABLE retry_parts (body TEXT NOT NULL REFERENCES retry_bodies, n INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (body, n));

@@ -1,0 +1,111 @@
+package store
+
+import (
+	"errors"
+	"time"
+)
+
+// Once every live instance encrypts, the values that are still plain are encrypted too, and this flag is set.
+// From then on a plain value can only have been put there by somebody else, and does not open.
+const allEncrypted = "all values are encrypted"
+
+// plainInFlight is how long a value that was sealed without a secret may take to reach its row.
+const plainInFlight = 3 * patience
+
+// encrypts reports that this instance has a secret, and has no plain value on its way to the store.
+func (s *Store) encrypts() bool {
+	latest := s.sealedPlain.Load()
+	return len(s.keyring.Load().keys) > 0 && (latest == nil || time.Since(*latest) > plainInFlight)
+}
+
+func (s *Store) isFlagged() (bool, error) {
+	return s.Exists(`SELECT 1 FROM retry_flags WHERE name = $1`, allEncrypted)
+}
+
+// refusePlain says why a plain value does not open, or nil if it does.
+func (s *Store) refusePlain() error {
+	if !s.keyring.Load().refusesPlain.Load() {
+		return nil
+	}
+	flagged, err := s.isFlagged()
+	switch {
+	case err != nil:
+		return err
+	case flagged:
+		return errors.Join(ErrDamaged, errors.New("it is not encrypted, though every instance has a secret"))
+	}
+	return ErrNoSecret // An instance without one has started, and will read it.
+}
+
+// sealedTables selects the primary key, the id and the value of rows, in order of that key from $1.
+var sealedTables = map[string]struct{ key, rows string }{
+	"retry_requests":  {"seq", `SELECT t.seq, d.id, t.sealed FROM retry_requests t JOIN retry_deliveries d ON d.seq = t.seq`},
+	"retry_responses": {"seq", `SELECT t.seq, d.id, t.sealed FROM retry_responses t JOIN retry_deliveries d ON d.seq = t.seq`},
+	"retry_keys":      {"id", `SELECT t.id, t.id, t.sealed FROM retry_keys t`},
+}
+
+func (s *Store) encryptPlainValues() {
+	ring := s.keyring.Load()
+	if len(ring.keys) == 0 || ring.refusesPlain.Load() {
+		return
+	}
+	if flagged, err := s.isFlagged(); flagged || err != nil {
+		ring.refusesPlain.Store(flagged)
+		return
+	}
+	if s.meetPeers() != nil || !s.encrypts() || s.presence.peers.Load().plain > 0 {
+		return
+	}
+	if encryptTable[int64](s, "retry_requests") != nil || encryptTable[int64](s, "retry_responses") != nil || encryptTable[string](s, "retry_keys") != nil {
+		return
+	}
+	var flagged int64
+	err := s.Write(func(tx *Tx) (err error) {
+		flagged, err = tx.Count(`INSERT INTO retry_flags SELECT CAST($1 AS TEXT) WHERE NOT EXISTS
+			(SELECT 1 FROM retry_instances WHERE id NOT IN (SELECT id FROM retry_members WHERE encrypts)) ON CONFLICT DO NOTHING`, allEncrypted)
+		return err
+	})
+	ring.refusesPlain.Store(err == nil && flagged > 0)
+}
+
+// encryptTable goes through a table once. It looks at many rows in a query, and holds one value at a time.
+func encryptTable[K int64 | string](s *Store, name string) error {
+	table := sealedTables[name]
+	for after := *new(K); s.open.Err() == nil; {
+		var plainRows []K
+		seen := 0
+		err := s.Read(func(tx *Tx) error {
+			return tx.Each(func(row Row) error {
+				var isPlain bool
+				err := row.Scan(&after, &isPlain)
+				if isPlain {
+					plainRows = append(plainRows, after)
+				}
+				seen++
+				return err
+			}, `SELECT `+table.key+`, coalesce(substr(sealed, 1, 1) = $2, false) FROM `+name+` WHERE `+table.key+` > $1 ORDER BY 1 LIMIT 100`, after, []byte{plain})
+		})
+		for i := 0; err == nil && i < len(plainRows); i++ {
+			err = s.Write(func(tx *Tx) error { return encryptRow(s, tx, name, plainRows[i]) })
+		}
+		if err != nil || seen == 0 {
+			return err
+		}
+	}
+	return s.open.Err()
+}
+
+func encryptRow[K int64 | string](s *Store, tx *Tx, name string, key K) error {
+	table := sealedTables[name]
+	var id string
+	var value []byte
+	_, err := tx.Get([]any{new(K), &id, &value}, table.rows+` WHERE t.`+table.key+` = $1`, key)
+	if err != nil || len(value) == 0 || value[0] != plain {
+		return err
+	}
+	sealed, err := s.encrypt(id, value[1:])
+	if err != nil {
+		return err
+	}
+	return tx.Exec(`UPDATE `+name+` SET sealed = $2 WHERE `+table.key+` = $1 AND sealed = $3`, key, sealed, value)
+}
