@@ -88,15 +88,17 @@ func (a *attempt) read() (*Request, error) {
 	if d.damaged {
 		return nil, fmt.Errorf("reading the record of %s: %w", d.ID, store.ErrDamaged)
 	}
-	var sealed []byte
-	err := s.Read(func(tx *store.Tx) error {
-		_, err := tx.Get([]any{&sealed}, `SELECT sealed FROM retry_requests WHERE seq = $1`, d.seq)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	if d.request == nil {
+		err := s.Read(func(tx *store.Tx) error {
+			_, err := tx.Get([]any{&d.request}, `SELECT sealed FROM retry_requests WHERE seq = $1`, d.seq)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
 	}
-	return store.Unseal[Request](s, store.KindRequest, d.ID, sealed)
+	defer func() { d.request = nil }()
+	return store.Unseal[Request](s, store.KindRequest, d.ID, d.request)
 }
 
 // endProbe tells the holds what the attempt has met: the one that it came from, and the one that it now joins.

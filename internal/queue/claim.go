@@ -96,6 +96,9 @@ func (c *claim) run() {
 			results[i] = c.takeAmidDamage(r)
 		}
 	}
+	if err == nil {
+		c.readRequests(results)
+	}
 	e.dispatcher.change(func() {
 		c.schedule.claiming = false
 		if err != nil {
@@ -120,7 +123,7 @@ func inLane(tx *store.Tx) string {
 // take counts each attempt before it is made, so that one that a crash cuts off counts too.
 func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 	now := c.engine.store.Now().UnixMilli()
-	t.deliveries, err = deliveries(tx, `WITH due AS MATERIALIZED (SELECT seq`+inLane(tx)+`AND due_at <= $6 ORDER BY due_at, seq LIMIT $7`+tx.SkipLocked()+`)
+	t.deliveries, err = deliveries(tx, `WITH due AS MATERIALIZED (SELECT seq`+inLane(tx)+`AND due_at <= $6 ORDER BY due_at, seq LIMIT $7 + 0`+tx.SkipLocked()+`)
 		UPDATE retry_deliveries SET state = 'delivering', instance = $8, claim = $9, attempts = attempts + 1
 		WHERE seq`+tx.InColumn(`SELECT seq FROM due`)+`RETURNING`+columns,
 		r.Queue, r.Group, r.Hold, r.from, c.damaged, now, r.workers, c.engine.store.Instance(), c.token)
@@ -135,6 +138,31 @@ func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 	t.next = never
 	_, err = tx.Get([]any{&t.next}, `SELECT due_at`+inLane(tx)+`ORDER BY due_at, seq LIMIT 1`, r.Queue, r.Group, r.Hold, r.from, c.damaged)
 	return t, err
+}
+
+// readRequests spares the attempts a query each. One whose request it leaves out, or fails to read, reads its own.
+func (c *claim) readRequests(results []taken) {
+	var rows []int64
+	claimed := map[int64]*Delivery{}
+	for _, t := range results {
+		for _, d := range t.deliveries {
+			rows, claimed[d.seq] = append(rows, d.seq), d
+		}
+	}
+	if len(rows) < 2 {
+		return
+	}
+	_ = c.engine.store.Read(func(tx *store.Tx) error {
+		return tx.Each(func(row store.Row) error {
+			var seq int64
+			var sealed []byte
+			err := row.Scan(&seq, &sealed)
+			if err == nil {
+				claimed[seq].request = sealed
+			}
+			return err
+		}, `SELECT seq, sealed FROM retry_requests WHERE seq`+tx.OneOf("$1")+`AND length(sealed) < 16384`, rows)
+	})
 }
 
 // start is called under the dispatcher's lock.

@@ -73,7 +73,7 @@ func (e *Engine) findDead(queue, condition string, after int64) (batch []int64, 
 				lines = append(lines, line.V)
 			}
 			return err
-		}, `SELECT seq, line`+following+condition+` ORDER BY state, seq LIMIT $4`, queue, string(Dead), after, size)
+		}, `SELECT seq, line`+following+condition+` ORDER BY state, seq LIMIT $4 + 0`, queue, string(Dead), after, size)
 	})
 	return batch, lines, err
 }

@@ -44,7 +44,8 @@ type Delivery struct {
 	job, claim                sql.Null[int64]
 	dueAt, endedAt, expiresAt sql.Null[int64]
 
-	damaged bool // its record could not be read
+	damaged bool   // its record could not be read
+	request []byte // sealed, if its claim has read it
 }
 
 func (d *Delivery) lane() lane { return lane{d.Queue, d.group, d.hold} }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -51,7 +52,7 @@ func TestAPollFindsEachLaneOnceWhateverItsBacklog(t *testing.T) {
 			require.NoError(t, err)
 		}
 		r.exec(`UPDATE retry_deliveries SET due_at = seq, hold = CASE WHEN seq > 28 THEN 'h' ELSE '' END`)
-		for _, query := range []string{firstOfEachLane, everyLane} {
+		for _, query := range []func(*store.Tx) string{firstOfEachLane, everyLane} {
 			assert.NoError(t, r.store.Read(func(tx *store.Tx) error {
 				var found []string
 				err := tx.Each(func(row store.Row) error {
@@ -60,12 +61,54 @@ func TestAPollFindsEachLaneOnceWhateverItsBacklog(t *testing.T) {
 					err := row.Scan(&l.Queue, &l.Group, &l.Hold, &due)
 					found = append(found, fmt.Sprint(l, due))
 					return err
-				}, query)
+				}, query(tx))
 				assert.ElementsMatch(t, []string{"{q  } 1", "{q a } 2", "{q B } 3", "{q a h} 29", "{q B h} 30"}, found)
 				return err
 			}))
 		}
 	})
+}
+
+func TestPostgresReadsNoBacklogThoughItPlannedForAnEmptyTable(t *testing.T) {
+	for _, analyzed := range []string{"empty", "full"} {
+		r := newRig(t, storetest.Postgres(t))
+		id := r.accept("a", "k")
+		d, err := r.Get("q", id)
+		require.NoError(t, err)
+		r.exec(`ANALYZE`)
+		r.exec(`INSERT INTO retry_deliveries (id, queue, state, line, in_line, due_at, size, attempts, record, accepted_at)
+			SELECT 'id' || n, 'q', (ARRAY['pending', 'pending', 'delivered', 'dead'])[n % 4 + 1], CASE WHEN n % 4 = 0 THEN $1 END, n % 4 = 0,
+				CASE WHEN n % 4 = 1 THEN n END, 1, 0, '{}', 0 FROM generate_series(1, 4000) n`, d.line.V)
+		if analyzed == "full" {
+			r.exec(`ANALYZE`)
+		}
+		for name, work := range map[string]func(*store.Tx) error{
+			"a poll": func(tx *store.Tx) error { return tx.Exec(firstOfEachLane(tx)) },
+			"a claim": func(tx *store.Tx) error {
+				_, err := (&claim{engine: r.Engine, damaged: []int64{}}).take(tx, share{lane: lane{Queue: "q"}, workers: 4})
+				return err
+			},
+			"an end":    r.delivering(id),
+			"an accept": r.admitting("b", Keys{Order: "k", Unique: []string{"event"}}),
+			"a summary": func(tx *store.Tx) error {
+				all := summaries{"q": {Name: "q", Counts: map[State]int64{Pending: 1}}}
+				return errors.Join(all.addOldest(tx, time.Now()), all.addDelivering(tx))
+			},
+		} {
+			require.NoError(t, r.store.Write(func(tx *store.Tx) error {
+				entriesRead := func() int64 {
+					n, err := store.Column[int64](tx, `SELECT CAST(sum(pg_stat_get_xact_tuples_returned(indexrelid)) AS BIGINT) FROM pg_index
+						WHERE indrelid = CAST('retry_deliveries' AS regclass)`)
+					require.NoError(t, err)
+					return n[0]
+				}
+				before := entriesRead()
+				require.NoError(t, work(tx))
+				assert.Less(t, entriesRead()-before, int64(100), "%s, analyzed when %s", name, analyzed)
+				return nil
+			}))
+		}
+	}
 }
 
 // gate is a control that holds back the requests whose body starts with its name.

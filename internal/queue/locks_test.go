@@ -21,6 +21,7 @@ func (r *rig) during(first func(*store.Tx) error, second func()) {
 	ended := make(chan struct{})
 	require.NoError(r.t, r.store.Write(func(tx *store.Tx) error {
 		require.NoError(r.t, first(tx))
+		require.NoError(r.t, tx.Exec(`SELECT 'all before this has been sent'`))
 		go func() {
 			defer close(ended)
 			second()

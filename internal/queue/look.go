@@ -58,7 +58,7 @@ const PageSize = 100
 func (e *Engine) List(queue string, states []State, after int64) (page []*Delivery, next string, err error) {
 	err = e.store.Read(func(tx *store.Tx) error {
 		for _, state := range states { // the index is in order only within a state
-			found, err := deliveries(tx, `SELECT`+columns+following+`ORDER BY state, seq LIMIT $4`, queue, string(state), after, PageSize+1)
+			found, err := deliveries(tx, `SELECT`+columns+following+`ORDER BY state, seq LIMIT $4 + 0`, queue, string(state), after, PageSize+1)
 			page = append(page, found...)
 			if err != nil {
 				return err

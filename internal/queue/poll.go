@@ -11,20 +11,26 @@ import (
 const waiting = ` state = 'pending' AND due_at IS NOT NULL `
 
 // firstOfEachLane steps through that index from lane to lane, so its cost does not grow with the backlog.
-// Given a bare column after the first, SQLite would seek by the first alone.
-const firstOfEachLane = `WITH RECURSIVE firsts (seq) AS (
-		SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + `ORDER BY queue, group_name, hold, due_at, seq LIMIT 1)
+// It has no join, for which PostgreSQL might read the whole table. Given a bare column after the first,
+// SQLite would seek by the first alone.
+func firstOfEachLane(tx *store.Tx) string {
+	const first = `ORDER BY queue, group_name, hold, due_at, seq LIMIT 1`
+	return `WITH RECURSIVE firsts (seq) AS (
+		SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + first + `)
 		UNION ALL
-		SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + `
-			AND (queue, group_name, hold, due_at) >= (d.queue, d.group_name || '', d.hold || '', 9223372036854775807)
-			ORDER BY queue, group_name, hold, due_at, seq LIMIT 1)
-		FROM firsts CROSS JOIN retry_deliveries d WHERE d.seq = firsts.seq)
-	SELECT queue, group_name, hold, due_at FROM firsts CROSS JOIN retry_deliveries d
-	WHERE d.seq = firsts.seq AND queue NOT IN (SELECT queue FROM retry_paused)`
+		SELECT (SELECT (SELECT seq FROM retry_deliveries WHERE` + waiting + `
+				AND (queue, group_name, hold, due_at) >= (d.queue, d.group_name || '', d.hold || '', 9223372036854775807) ` + first + `)
+			FROM retry_deliveries d WHERE d.seq = firsts.seq)
+		FROM firsts WHERE seq IS NOT NULL)
+	SELECT queue, group_name, hold, due_at FROM retry_deliveries
+	WHERE seq` + tx.InColumn(`SELECT seq FROM firsts`) + `AND queue NOT IN (SELECT queue FROM retry_paused)`
+}
 
 // everyLane gives the same from the whole of the index, without a look at any row.
-const everyLane = `SELECT queue, group_name, hold, min(due_at) FROM retry_deliveries WHERE` + waiting + `
+func everyLane(*store.Tx) string {
+	return `SELECT queue, group_name, hold, min(due_at) FROM retry_deliveries WHERE` + waiting + `
 	AND queue NOT IN (SELECT queue FROM retry_paused) GROUP BY queue, group_name, hold`
+}
 
 // keepPolling finds the work that nobody has announced, such as what was stored before a start.
 func (d *dispatcher) keepPolling() {
@@ -54,7 +60,7 @@ func (d *dispatcher) keepPolling() {
 
 func (d *dispatcher) poll() error {
 	found := map[lane]int64{}
-	read := func(query string) error {
+	read := func(query func(*store.Tx) string) error {
 		return d.engine.store.Read(func(tx *store.Tx) error {
 			return tx.Each(func(row store.Row) error {
 				var l lane
@@ -62,7 +68,7 @@ func (d *dispatcher) poll() error {
 				err := row.Scan(&l.Queue, &l.Group, &l.Hold, &due)
 				found[l] = due
 				return err
-			}, query)
+			}, query(tx))
 		})
 	}
 	err := read(firstOfEachLane)

@@ -75,7 +75,7 @@ func (e *Engine) takeBack(tx *store.Tx, seen *Delivery) error {
 
 // adoptJobs gives a due time to each delivery that schema 1 left with a job, once no instance can be working on those.
 func (e *Engine) adoptJobs() {
-	const unadopted = ` FROM retry_deliveries WHERE job IS NOT NULL AND instance IS NULL ORDER BY seq LIMIT $1`
+	const unadopted = ` FROM retry_deliveries WHERE job IS NOT NULL AND instance IS NULL ORDER BY seq LIMIT $1 + 0`
 	if found, _ := e.store.Exists(`SELECT 1`+unadopted, 1); !found || e.store.FirstReleaseIsLive() {
 		return
 	}

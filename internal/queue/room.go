@@ -102,7 +102,7 @@ func (e *Engine) dropBodies(queue string, excess int64) {
 			}
 			return err
 		}, `SELECT seq, size FROM retry_deliveries WHERE queue BETWEEN $1 AND $1 AND state = 'delivered' AND size > 0
-			ORDER BY queue, seq LIMIT $2`+tx.SkipLocked(), queue, most)
+			ORDER BY queue, seq LIMIT $2 + 0`+tx.SkipLocked(), queue, most)
 		if err == nil {
 			err = tx.Exec(`DELETE FROM retry_requests WHERE seq`+tx.OneOf("$1"), rows)
 		}

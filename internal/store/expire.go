@@ -32,7 +32,7 @@ func (s *Store) InBatches(change func(tx *Tx, most int) (done int64, err error))
 
 // Expire deletes the rows of a table whose expires_at has passed.
 func (s *Store) Expire(table string) {
-	due := `SELECT id FROM ` + table + ` WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`
+	due := `SELECT id FROM ` + table + ` WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2 + 0`
 	now := s.Now().UnixMilli()
 	if found, _ := s.Exists(due, now, 1); !found {
 		return
@@ -64,7 +64,7 @@ func (s *Store) deleteUnownedBodies() {
 			if found, err := tx.Get([]any{&body}, unowned+tx.SkipLocked(), now); !found {
 				return done, err
 			}
-			parts, err := tx.Count(`DELETE FROM retry_parts WHERE body = $1 AND n IN (SELECT n FROM retry_parts WHERE body = $1 ORDER BY n LIMIT $2)`,
+			parts, err := tx.Count(`DELETE FROM retry_parts WHERE body = $1 AND n IN (SELECT n FROM retry_parts WHERE body = $1 ORDER BY n LIMIT $2 + 0)`,
 				body, int64(most)-done)
 			if err == nil && parts < int64(most)-done {
 				err = tx.Exec(`DELETE FROM retry_bodies WHERE id = $1`, body)

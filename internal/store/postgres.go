@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 )
@@ -37,16 +35,19 @@ var postgresDialect = dialect{
 	oneOf:      ` = ANY (%s) `,
 	inColumn:   ` = ANY (ARRAY(%s)) `,
 	forUpdate:  ` FOR UPDATE`, skipLocked: ` FOR UPDATE SKIP LOCKED`,
+	// These are the same locks as those of the first release, which may still be running.
+	lock: `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
 }
 
 // sessionSettings take the locks from an instance that froze inside a transaction, and undo defaults of the
 // server's under which a commit or a lock would not mean what it does here. Every query has its index, and a
-// plan that was made while a table was empty must not go on scanning it when it is full.
+// plan that was made while a table was empty must not go on scanning or sorting it when it is full.
 const sessionSettings = `
 	SET idle_in_transaction_session_timeout = '5s';
 	SET default_transaction_isolation = 'read committed';
 	SET enable_seqscan = off;
 	SET enable_bitmapscan = off;
+	SET enable_sort = off;
 	SET jit = off;
 	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`
 
@@ -99,18 +100,16 @@ func (db *postgres) close() {
 }
 
 func (db *postgres) run(ctx context.Context, m mode, change func(*Tx) error) (err error) {
-	on := func(runner pgxRunner) error {
-		return change(&Tx{ctx: ctx, session: postgresSession{runner}, dialect: &postgresDialect})
-	}
+	on := func(s session) error { return change(&Tx{ctx: ctx, session: s, dialect: &postgresDialect}) }
 	switch m {
 	case reading:
-		err = on(db.readers)
+		err = on(poolSession{db.readers})
 	case transaction:
-		err = db.inTransaction(ctx, on)
+		err = inTransaction(ctx, db.writers, on)
 	case oneStatement:
-		err = on(db.writers)
+		err = on(poolSession{db.writers})
 	case heartbeat:
-		err = on(db.heartbeats)
+		err = on(poolSession{db.heartbeats})
 	}
 	if sqlState(err) == readOnlyTransaction {
 		db.resets.Do(db.dropSessions)
@@ -124,21 +123,6 @@ func (db *postgres) dropSessions() {
 	db.readers.Reset()
 	db.heartbeats.Reset()
 	Nudge(db.reset)
-}
-
-func (db *postgres) inTransaction(ctx context.Context, change func(pgxRunner) error) error {
-	tx, err := db.writers.Begin(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback(ctx) }()
-	if err := change(tx); err != nil {
-		return err
-	}
-	if err := tx.Commit(ctx); err != nil {
-		return fmt.Errorf("%w: %w", ErrMaybeWritten, err)
-	}
-	return nil
 }
 
 func (db *postgres) counts() (source string, args []any) {
@@ -201,32 +185,4 @@ func (db *postgres) listen(ctx context.Context, channel string, ready func(), re
 		}
 		receive(notification.Payload)
 	}
-}
-
-type pgxRunner interface {
-	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}
-
-type postgresSession struct{ pgxRunner }
-
-// lock takes the same locks as the first release, which may still be running.
-func (s postgresSession) lock(ctx context.Context, names []string) error {
-	_, err := s.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
-		slices.Sorted(slices.Values(names)))
-	return err
-}
-
-func (s postgresSession) exec(ctx context.Context, statement string, args []any) (int64, error) {
-	tag, err := s.Exec(ctx, statement, args...)
-	return tag.RowsAffected(), err
-}
-
-func (s postgresSession) query(ctx context.Context, statement string, args []any, each func(Row) error) error {
-	rows, err := s.Query(ctx, statement, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	return readRows(rows, each)
 }

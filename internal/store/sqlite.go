@@ -123,13 +123,11 @@ func (db *sqlite) hasRoom(ctx context.Context, bytes int64) bool {
 	return free >= reserve/2 && free+reusable >= reserve+bytes
 }
 
-// sqliteSession prepares each statement once. It needs no locks, since one transaction runs at a time.
+// sqliteSession prepares each statement once.
 type sqliteSession struct {
 	prepare    func(context.Context, string) (*sql.Stmt, error)
 	statements sync.Map // by their text, which is always a constant
 }
-
-func (*sqliteSession) lock(context.Context, []string) error { return nil }
 
 // statement also turns a list among the arguments into JSON, which is how SQLite takes one.
 func (s *sqliteSession) statement(ctx context.Context, text string, args []any) (*sql.Stmt, error) {

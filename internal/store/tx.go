@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // database is what differs between SQLite and PostgreSQL.
@@ -42,19 +43,20 @@ type dialect struct {
 	hasTable              string
 	oneOf, inColumn       string // formats, for a parameter and for a query
 	forUpdate, skipLocked string
+	lock                  string // a statement for a list of names; empty where one transaction runs at a time
 }
 
 // session is a transaction or a pool of either driver.
 type session interface {
 	exec(ctx context.Context, statement string, args []any) (changed int64, err error)
 	query(ctx context.Context, statement string, args []any, each func(Row) error) error
-	lock(ctx context.Context, names []string) error
 }
 
 // Row is one result of a query.
 type Row interface{ Scan(into ...any) error }
 
 // Tx runs statements, whose parameters are $1, $2 and so on. Each is prepared once, so its text must not vary.
+// SQLite would prepare one again whenever a bare parameter after LIMIT changes, so those are written `$1 + 0`.
 type Tx struct {
 	ctx     context.Context
 	session session
@@ -62,8 +64,12 @@ type Tx struct {
 	after   *[]func()
 }
 
-// Exec runs a statement.
+// Exec runs a statement. In a transaction it may only be sent with the next, and its error may come from that or from the commit.
 func (tx *Tx) Exec(statement string, args ...any) error {
+	if p, ok := tx.session.(*pipeline); ok && len(args) > 0 {
+		p.waiting.Queue(statement, args...)
+		return nil
+	}
 	_, err := tx.Count(statement, args...)
 	return err
 }
@@ -96,10 +102,10 @@ func (tx *Tx) Exists(query string, args ...any) (exists bool, err error) {
 // Lock keeps out other transactions that lock one of these names, until this one ends.
 // It takes them in an order on which all agree.
 func (tx *Tx) Lock(names ...string) error {
-	if len(names) == 0 {
+	if len(names) == 0 || tx.dialect.lock == "" {
 		return nil
 	}
-	return tx.session.lock(tx.ctx, names)
+	return tx.Exec(tx.dialect.lock, slices.Sorted(slices.Values(names)))
 }
 
 // ForUpdate ends a SELECT whose rows nobody else may change until this transaction ends.
