@@ -132,7 +132,7 @@ func (k *Keys) take(r Request, reused bool) (Finding, error) {
 		if err != nil || taken == 0 || !reused {
 			return err
 		}
-		return store.Detach(tx, store.KindAnswer, r.ID)
+		return store.Detach(tx, store.KindAnswer, r.ID, k.store.Now())
 	})
 	if err != nil || taken == 0 {
 		k.runs.Delete(run.token)

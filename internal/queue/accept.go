@@ -80,6 +80,7 @@ func (a *admission) admit(tx *store.Tx) error {
 func (a *admission) write(ctx context.Context, request *Request) (err error) {
 	s := a.engine.store
 	if err := s.CheckRoom(a.size); err != nil {
+		a.engine.wanted.Store(max(a.engine.wanted.Load(), a.size))
 		return err
 	}
 	if a.request, err = store.Stage(ctx, s, store.KindRequest, request); err != nil {

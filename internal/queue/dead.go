@@ -78,18 +78,25 @@ func (e *Engine) findDead(queue, condition string, after int64) (batch []int64, 
 	return batch, lines, err
 }
 
-// lineFreer frees the lines that dead deliveries hold, once for each configuration that no longer says that they should.
+// lineFreer frees the lines that dead deliveries hold, where the configuration no longer says that they should.
+// It looks again at ever longer intervals, since attempts and instances with the old one may still be at work.
 type lineFreer struct {
 	engine *Engine
-	done   map[*Queue]bool
+	rounds map[*Queue]int
 }
 
 func (f *lineFreer) run() {
-	e, done := f.engine, map[*Queue]bool{}
-	for _, q := range e.dispatcher.queues() {
-		done[q] = q.StopOnDead || f.done[q] || f.free(q) == nil
+	const hourOrSo = 4096 // rounds of a second
+	rounds := map[*Queue]int{}
+	for _, q := range f.engine.dispatcher.queues() {
+		n := f.rounds[q]
+		due := !q.StopOnDead && (n&(n-1) == 0 || n%hourOrSo == 0)
+		if !due || f.free(q) == nil {
+			n++
+		}
+		rounds[q] = n
 	}
-	f.done = done
+	f.rounds = rounds
 }
 
 func (f *lineFreer) free(q *Queue) error {

@@ -95,8 +95,9 @@ func (r *Record) encode() string {
 
 func some[T any](value T) sql.Null[T] { return sql.Null[T]{V: value, Valid: true} }
 
+// columns has casts for the times that a delivery can do without, which damage may have turned into something else.
 const columns = ` seq, id, queue, state, line, in_line, group_name, hold, job, instance, claim, due_at,
-	attempts, record, accepted_at, ended_at, expires_at `
+	attempts, coalesce(record, ''), coalesce(CAST(accepted_at AS BIGINT), 0), CAST(ended_at AS BIGINT), CAST(expires_at AS BIGINT) `
 
 // following selects the deliveries of queue $1 in state $2 that come after seq $3. Given plain equalities and
 // ORDER BY seq, PostgreSQL may walk the primary key instead, through all that were delivered long ago.

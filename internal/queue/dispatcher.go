@@ -38,6 +38,9 @@ func (d *dispatcher) serve(queues map[string]*Queue) {
 			if d.schedules[name] == nil {
 				d.schedules[name] = newSchedule()
 			}
+			for _, h := range d.schedules[name].holds {
+				h.forget()
+			}
 		}
 	})
 	store.Nudge(d.pollNow)

@@ -194,6 +194,10 @@ func TestAHoldIsProbedLessOftenWhileItMisleadsAndAtLeastEachMinute(t *testing.T)
 	free = false
 	assert.Positive(t, h.opensIn(now.Add(time.Minute-1), nil))
 	assert.Zero(t, h.opensIn(now.Add(time.Minute), nil))
+	h.notBefore = now
+
+	h.passed(2)
+	assert.Zero(t, h.opensIn(now, nil), "a probe has passed what was said to be closed")
 
 	for hint, wait := range map[time.Duration]time.Duration{0: shortestHold, 3 * time.Second: 3 * time.Second, time.Hour: time.Minute} {
 		h.closed(Outcome{Hold: new(outcome.Hold), Hint: hint}, now)

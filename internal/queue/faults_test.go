@@ -48,6 +48,18 @@ func TestADamagedDeliveryDiesUnsentAndItsLineGoesOn(t *testing.T) {
 	})
 }
 
+func TestAColumnOfTheWrongTypeStopsNoOtherDelivery(t *testing.T) {
+	r := newRig(t, storetest.SQLite(t))
+	for _, body := range []string{"passed over", "odd", "sound"} {
+		r.accept(body, "")
+	}
+	r.exec(`UPDATE retry_deliveries SET in_line = 'x' WHERE seq = 1`)
+	r.exec(`UPDATE retry_deliveries SET accepted_at = 'x' WHERE seq = 2`)
+	r.queue.Concurrency = 1
+	r.serve().next("odd").answer <- 200
+	r.next("sound").answer <- 200
+}
+
 func TestADamagedPageStopsOnlyTheDeliveriesOnIt(t *testing.T) {
 	at := storetest.SQLite(t)
 	s, err := store.Open(at, slog.New(slog.DiscardHandler))

@@ -18,6 +18,7 @@ type hold struct {
 	ready     func(wake chan<- struct{}) (free bool, turn time.Duration) // nil if it cannot be asked
 	notBefore time.Time
 	tried     time.Time
+	overruled bool // the latest probe went only because so long had passed
 
 	window int // how many probes there may be at once
 	probes int // claimed, and not yet let through or held again
@@ -29,22 +30,29 @@ func (h *hold) opensIn(now time.Time, wake chan<- struct{}) time.Duration {
 	if now.Before(h.notBefore) {
 		return h.notBefore.Sub(now)
 	}
-	if h.ready == nil || now.Sub(h.tried) >= longestHold {
+	if h.ready == nil {
 		return 0
 	}
 	free, turn := h.ready(wake)
-	if free {
+	if free || now.Sub(h.tried) >= longestHold {
+		h.overruled = !free
 		return 0
 	}
 	h.window = 1
 	return min(cmp.Or(turn, time.Second), time.Second)
 }
 
-// passed ends a probe that this hold did not keep back.
+// passed ends a probe that this hold did not keep back. If that was sent though the hold had said no, it asks the wrong control.
 func (h *hold) passed(most int) {
 	h.probes--
+	if h.overruled {
+		h.ready, h.overruled = nil, false
+	}
 	h.window, h.misses = min(h.window+1, most), 0
 }
+
+// forget makes the next look a probe. What was known is of a control that a reload may have replaced.
+func (h *hold) forget() { h.ready, h.notBefore = nil, time.Time{} }
 
 // missed ends a probe that was held again. If that keeps happening, others are quicker to take each permit.
 func (h *hold) missed(alone bool, now time.Time) {

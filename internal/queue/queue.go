@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/store"
@@ -42,6 +43,7 @@ type Engine struct {
 	claims     claims
 	usages     sync.Map // the latest of each queue, by its name
 	overfull   chan struct{}
+	wanted     atomic.Int64 // the size of a body for which the disk has just had no room
 
 	// running ends when no more attempts may start, and attempts when those in flight must end too.
 	running, attempts context.Context

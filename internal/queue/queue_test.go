@@ -70,6 +70,20 @@ func TestADeadDeliveryCanHoldItsLine(t *testing.T) {
 	})
 }
 
+func TestALineIsFreedThoughItsAttemptBeganUnderTheOldConfiguration(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, storetest.SQLite(t))
+	r.queue.StopOnDead = true
+	r.serve().accept("a", "k")
+	r.accept("b", "k")
+	a, reloaded := r.next("a"), *r.queue
+	reloaded.StopOnDead = false
+	r.Serve(map[string]*Queue{"q": &reloaded})
+	time.Sleep(1500 * time.Millisecond) // past the first look
+	a.answer <- 400
+	r.next("b")
+}
+
 func TestCancelingLetsAnAttemptInFlightEndFirst(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newRig(t, at).serve()

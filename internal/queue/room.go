@@ -69,7 +69,7 @@ func (a *admission) checkRoom(tx *store.Tx) error {
 
 // dropDeliveredBodies drops the oldest requests that were delivered, while their queue is over max_bytes or the disk is low.
 func (e *Engine) dropDeliveredBodies() {
-	const whileLow = 8 << 20 // in each round, as the room shows only when the store has deleted them
+	whileLow := max(8<<20, e.wanted.Swap(0)) // in each round, as the room shows only when the store has deleted them
 	low := !e.store.HasRoom(whileLow)
 	for name, q := range e.dispatcher.queues() {
 		var u usage

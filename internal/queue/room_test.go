@@ -44,7 +44,7 @@ func TestOnALowDiskNothingIsAcceptedAndTheBacklogDrains(t *testing.T) {
 	r, keys := newRig(t, at), Keys{Unique: []string{"event"}}
 	first, _, err := r.offer("stored", keys)
 	require.NoError(t, err)
-	disk.Fill()
+	disk.Leave(1 << 20)
 	_, _, err = r.offer("new", Keys{})
 	assert.ErrorIs(t, err, store.ErrNoSpace)
 	_, repeat, _ := r.offer("stored", keys)
@@ -54,4 +54,14 @@ func TestOnALowDiskNothingIsAcceptedAndTheBacklogDrains(t *testing.T) {
 	r.await(first.ID, Delivered)
 	assert.Zero(t, r.rows("retry_responses"))
 	r.eventually(func() bool { return r.rows("retry_requests") == 0 }, "what was delivered makes room")
+}
+
+func TestDeliveredBodiesMakeRoomForOneThatWasRefused(t *testing.T) {
+	at, disk := storetest.SQLiteOnDisk(t)
+	r := newRig(t, at).serve()
+	r.idle()
+	disk.Leave(73 << 20)
+	_, _, err := r.offer(strings.Repeat("x", 10<<20), Keys{})
+	assert.ErrorIs(t, err, store.ErrNoSpace)
+	r.eventually(func() bool { return r.rows("retry_requests") == 0 }, "it is dropped")
 }

@@ -1,8 +1,10 @@
 package store_test
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -85,6 +87,7 @@ func TestOnceAllHaveASecretNoPlainValueOpens(t *testing.T) {
 		without, err := store.Open(at, quiet)
 		require.NoError(t, err)
 		plain := keep(t, without, "early", &store.Response{Content: strings.NewReader("private")})
+		keep(t, without, "large", &store.Response{Content: strings.NewReader(large)})
 		s := open(t, at)
 		ring, err := s.Unlock([]string{"secret"})
 		require.NoError(t, err)
@@ -97,9 +100,13 @@ func TestOnceAllHaveASecretNoPlainValueOpens(t *testing.T) {
 
 		without.Close()
 		require.Eventually(t, func() bool { return errors.Is(unseal(plain), store.ErrDamaged) }, time.Minute, 20*time.Millisecond)
-		stored := column[[]byte](t, s, `SELECT sealed FROM retry_keys`)[0]
-		assert.NotContains(t, string(stored), "private")
-		assert.NoError(t, unseal(stored))
+		stored := column[[]byte](t, s, `SELECT sealed FROM retry_keys ORDER BY id`)
+		parts := column[[]byte](t, s, `SELECT data FROM retry_parts WHERE body IN (SELECT id FROM retry_bodies WHERE answer = 'large')`)
+		assert.NotContains(t, string(bytes.Join(slices.Concat(stored, parts), nil)), "private")
+		assert.NoError(t, unseal(stored[0]))
+		got, err := store.Unseal[store.Response](s, store.KindAnswer, "large", stored[1])
+		require.NoError(t, err)
+		assert.Equal(t, large, text(t, got))
 	})
 }
 

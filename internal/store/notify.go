@@ -49,6 +49,7 @@ func (s *Store) Await(ctx context.Context, topic string, settled func() bool) {
 		}
 		select {
 		case <-ctx.Done():
+			settled() // An announcement may have been lost.
 			return
 		case <-wake:
 		case <-time.After(pause):
@@ -179,6 +180,7 @@ func (s *Store) keepListening() {
 	setListening := func(listening bool) {
 		if t.listening.Swap(listening) != listening {
 			t.receive(Everything)
+			s.Announce(Everything) // This instance has told the others nothing while it was not listening.
 		}
 	}
 	for {

@@ -1,12 +1,14 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/gob"
 	"fmt"
 	"io"
 	"sync"
@@ -30,6 +32,11 @@ type partList struct {
 	Size    int64
 	Key     []byte // for AES-256-GCM, with a part's number as its nonce; nil if the parts are plain
 	Digests [][sha256.Size]byte
+}
+
+func (l *partList) encode(to *bytes.Buffer) error {
+	to.WriteByte(inParts)
+	return gob.NewEncoder(to).Encode(l)
 }
 
 func (l *partList) cipher() (cipher.AEAD, error) {

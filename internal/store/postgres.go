@@ -126,7 +126,7 @@ func (db *postgres) dropSessions() {
 }
 
 func (db *postgres) counts() (source string, args []any) {
-	return `(SELECT queue, state, n, bytes FROM retry_counts
+	return `(SELECT queue, state, n, 0 AS bytes FROM retry_counts UNION ALL SELECT queue, state, 0, bytes FROM retry_bytes
 		UNION ALL SELECT queue, state, n, bytes FROM retry_count_changes WHERE at >= $1) AS counts`, []any{db.foldedUntil.Load()}
 }
 
@@ -140,9 +140,11 @@ func (db *postgres) foldCounts(s *Store) {
 		if err := tx.Lock("counts"); err != nil {
 			return err
 		}
-		return tx.Exec(`WITH changes AS (DELETE FROM retry_count_changes WHERE at >= $1 RETURNING *)
-			INSERT INTO retry_counts SELECT queue, state, 0, sum(n), sum(bytes) FROM changes GROUP BY queue, state
-			ON CONFLICT (queue, state, backend) DO UPDATE SET n = retry_counts.n + excluded.n, bytes = retry_counts.bytes + excluded.bytes`, from)
+		return tx.Exec(`WITH changes AS (DELETE FROM retry_count_changes WHERE at >= $1 RETURNING *),
+			bytes AS (INSERT INTO retry_bytes SELECT queue, state, sum(bytes) FROM changes GROUP BY queue, state
+				ON CONFLICT (queue, state) DO UPDATE SET bytes = retry_bytes.bytes + excluded.bytes)
+			INSERT INTO retry_counts SELECT queue, state, 0, sum(n) FROM changes GROUP BY queue, state
+			ON CONFLICT (queue, state, backend) DO UPDATE SET n = retry_counts.n + excluded.n`, from)
 	})
 	if err != nil {
 		return

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"time"
 )
@@ -38,10 +39,13 @@ func (s *Store) refusePlain() error {
 }
 
 // sealedTables selects the primary key, the id and the value of rows, in order of that key from $1.
-var sealedTables = map[string]struct{ key, rows string }{
-	"retry_requests":  {"seq", `SELECT t.seq, d.id, t.sealed FROM retry_requests t JOIN retry_deliveries d ON d.seq = t.seq`},
-	"retry_responses": {"seq", `SELECT t.seq, d.id, t.sealed FROM retry_responses t JOIN retry_deliveries d ON d.seq = t.seq`},
-	"retry_keys":      {"id", `SELECT t.id, t.id, t.sealed FROM retry_keys t`},
+var sealedTables = map[string]struct {
+	kind      Kind
+	key, rows string
+}{
+	"retry_requests":  {KindRequest, "seq", `SELECT t.seq, d.id, t.sealed FROM retry_requests t JOIN retry_deliveries d ON d.seq = t.seq`},
+	"retry_responses": {KindResponse, "seq", `SELECT t.seq, d.id, t.sealed FROM retry_responses t JOIN retry_deliveries d ON d.seq = t.seq`},
+	"retry_keys":      {KindAnswer, "id", `SELECT t.id, t.id, t.sealed FROM retry_keys t`},
 }
 
 func (s *Store) encryptPlainValues() {
@@ -86,7 +90,7 @@ func encryptTable[K int64 | string](s *Store, name string) error {
 			}, `SELECT `+table.key+`, coalesce(substr(sealed, 1, 1) = $2, false) FROM `+name+` WHERE `+table.key+` > $1 ORDER BY 1 LIMIT 100`, after, []byte{plain})
 		})
 		for i := 0; err == nil && i < len(plainRows); i++ {
-			err = s.Write(func(tx *Tx) error { return encryptRow(s, tx, name, plainRows[i]) })
+			err = encryptRow(s, name, plainRows[i])
 		}
 		if err != nil || seen == 0 {
 			return err
@@ -95,17 +99,55 @@ func encryptTable[K int64 | string](s *Store, name string) error {
 	return s.open.Err()
 }
 
-func encryptRow[K int64 | string](s *Store, tx *Tx, name string, key K) error {
+func encryptRow[K int64 | string](s *Store, name string, key K) error {
 	table := sealedTables[name]
 	var id string
 	var value []byte
-	_, err := tx.Get([]any{new(K), &id, &value}, table.rows+` WHERE t.`+table.key+` = $1`, key)
+	err := s.Read(func(tx *Tx) error {
+		_, err := tx.Get([]any{new(K), &id, &value}, table.rows+` WHERE t.`+table.key+` = $1`, key)
+		return err
+	})
 	if err != nil || len(value) == 0 || value[0] != plain {
 		return err
 	}
-	sealed, err := s.encrypt(id, value[1:])
+	moved, err := s.encryptParts(table.kind, id, value[1:])
+	defer moved.Discard()
+	var sealed []byte
+	switch {
+	case moved != nil && err == nil:
+		sealed, err = moved.Seal(id)
+	case err == nil, errors.Is(err, ErrDamaged): // A damaged value stays so.
+		moved = nil
+		sealed, err = s.encrypt(id, value[1:])
+	}
 	if err != nil {
 		return err
 	}
-	return tx.Exec(`UPDATE `+name+` SET sealed = $2 WHERE `+table.key+` = $1 AND sealed = $3`, key, sealed, value)
+	return s.Write(func(tx *Tx) error {
+		n, err := tx.Count(`UPDATE `+name+` SET sealed = $2 WHERE `+table.key+` = $1 AND sealed = $3`, key, sealed, value)
+		if err != nil || n == 0 || moved == nil {
+			return err
+		}
+		// An attempt may still be reading the plain parts.
+		if err := Detach(tx, table.kind, key, s.Now().Add(stagedFor)); err != nil {
+			return err
+		}
+		return Attach(tx, moved, key)
+	})
+}
+
+// encryptParts stages a plain value again, with its body in encrypted parts. It is nil for one that has no plain parts.
+func (s *Store) encryptParts(kind Kind, id string, data []byte) (*Staged, error) {
+	parts, rest, err := split(kind, id, data)
+	if err != nil || parts == nil || parts.Key != nil {
+		return nil, err
+	}
+	staged := &Staged{store: s, kind: kind}
+	var encoded bytes.Buffer
+	if staged.parts, err = s.writeParts(s.open, &storedBody{store: s, list: parts}); err == nil {
+		err = staged.parts.encode(&encoded)
+	}
+	_, _ = rest.WriteTo(&encoded) // Neither can fail.
+	staged.encoded = encoded.Bytes()
+	return staged, err
 }

@@ -173,5 +173,16 @@ func (s *sqliteSession) query(ctx context.Context, text string, args []any, each
 		return err
 	}
 	defer rows.Close()
-	return readRows(rows, each)
+	return readRows(sqliteRows{rows}, each)
+}
+
+// sqliteRows takes a value of the wrong type for damage, since SQLite's columns can hold any.
+type sqliteRows struct{ *sql.Rows }
+
+func (r sqliteRows) Scan(into ...any) error {
+	err := r.Rows.Scan(into...)
+	if err != nil && r.Err() == nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
@@ -15,7 +16,7 @@ import (
 // A value is stored as a gob, which keeps bytes that are not UTF-8, and then a checksum:
 //
 //	gob of the value, with its body          checksum
-//	inParts, gob of a partList and the value checksum
+//	inParts, gob of a partList, of the value checksum
 //
 // The checksum covers the value's kind and the id of its row too. The first release wrote none, and ignores it.
 // It cannot read the second form, and so never takes such a value for one with an empty body.
@@ -58,17 +59,15 @@ func Stage[T any, M Message[T]](ctx context.Context, s *Store, kind Kind, value 
 	body := replay.Open(*content)
 	*content = nil
 	var encoded bytes.Buffer
-	encoder := gob.NewEncoder(&encoded)
 	var err error
 	if body.Size() <= replay.SmallBody {
 		*inline = make([]byte, body.Size())
 		err = readFully(body, *inline, 0)
 	} else if staged.parts, err = s.writeParts(ctx, body); err == nil {
-		encoded.WriteByte(inParts)
-		err = encoder.Encode(staged.parts)
+		err = staged.parts.encode(&encoded)
 	}
 	if err == nil {
-		err = encoder.Encode(stored)
+		err = gob.NewEncoder(&encoded).Encode(stored)
 	}
 	if err != nil {
 		staged.Discard()
@@ -109,9 +108,9 @@ func Attach[K int64 | string](tx *Tx, v *Staged, row K) error {
 	return err
 }
 
-// Detach undoes Attach, for a row that stays and whose value is gone.
-func Detach[K int64 | string](tx *Tx, kind Kind, row K) error {
-	return tx.Exec(`UPDATE retry_bodies SET `+kind.owner+` = NULL WHERE `+kind.owner+` = $1`, row)
+// Detach undoes Attach, for a row that stays and whose value is gone. The body is deleted after the time given.
+func Detach[K int64 | string](tx *Tx, kind Kind, row K, keepUntil time.Time) error {
+	return tx.Exec(`UPDATE retry_bodies SET staged_until = $2, `+kind.owner+` = NULL WHERE `+kind.owner+` = $1`, row, keepUntil.UnixMilli())
 }
 
 // Discard lets a large body that no row owns be deleted now, and not only after an hour. v may be nil.
@@ -172,19 +171,28 @@ func checksum(kind Kind, id string, encoded []byte) []byte {
 	return digest([]byte(kind.owner), []byte(id), encoded)
 }
 
-func decode[M any](kind Kind, id string, data []byte, value M) (parts *partList, err error) {
-	if end := len(data) - digestSize; end > 0 && bytes.Equal(data[end:], checksum(kind, id, data[:end])) {
-		data = data[:end]
-		if data[0] == inParts {
-			data, parts = data[1:], new(partList)
+// split checks a value, and takes it apart.
+func split(kind Kind, id string, data []byte) (parts *partList, rest *bytes.Reader, err error) {
+	end := len(data) - digestSize
+	if end <= 0 || !bytes.Equal(data[end:], checksum(kind, id, data[:end])) {
+		if !bytes.Contains(data[:min(len(data), 32)], []byte(kind.typeName)) {
+			return nil, nil, ErrDamaged
 		}
-	} else if !bytes.Contains(data[:min(len(data), 32)], []byte(kind.typeName)) {
-		return nil, ErrDamaged
+		return nil, bytes.NewReader(data), nil // It may be of the first release, and have no checksum.
 	}
-	rest := bytes.NewReader(data)
-	decoder := gob.NewDecoder(rest)
-	// What is left over is a checksum that does not fit. A value of the first release has none.
-	if parts != nil && decoder.Decode(parts) != nil || decoder.Decode(value) != nil || rest.Len() > 0 {
+	if data[0] != inParts {
+		return nil, bytes.NewReader(data[:end]), nil
+	}
+	parts, rest = new(partList), bytes.NewReader(data[1:end])
+	if gob.NewDecoder(rest).Decode(parts) != nil {
+		return nil, nil, ErrDamaged
+	}
+	return parts, rest, nil
+}
+
+func decode[M any](kind Kind, id string, data []byte, value M) (*partList, error) {
+	parts, rest, err := split(kind, id, data)
+	if err != nil || gob.NewDecoder(rest).Decode(value) != nil || rest.Len() > 0 { // What is left over is a checksum that does not fit.
 		return nil, ErrDamaged
 	}
 	return parts, nil

@@ -106,7 +106,7 @@ func TestTheFirstReleaseReadsASmallValueAndNeverHalfALargeOne(t *testing.T) {
 func TestAnOutcomeIsStoredThoughItsAnswerHasNoRoom(t *testing.T) {
 	at, disk := storetest.SQLiteOnDisk(t)
 	s := open(t, at)
-	disk.Fill()
+	disk.Leave(1 << 20)
 	assert.ErrorIs(t, s.CheckRoom(0), store.ErrNoSpace)
 	err := s.WriteWithAnswer(t.Context(), store.KindAnswer, &store.Response{Content: strings.NewReader(large)}, func(tx *store.Tx, answer *store.Staged) error {
 		assert.Nil(t, answer)

@@ -34,17 +34,16 @@ func SQLite(t *testing.T) store.Location {
 }
 
 // Disk stands in for the measure of a disk. It is empty until it is filled.
-type Disk struct{ full atomic.Bool }
+type Disk struct{ used atomic.Int64 }
 
-// Fill leaves 1 MiB of it.
-func (d *Disk) Fill() { d.full.Store(true) }
+const diskSize = 1 << 30
+
+// Leave fills all but so many bytes.
+func (d *Disk) Leave(free int64) { d.used.Store(diskSize - free) }
 
 // Measure is part of [store.DiskSpace].
 func (d *Disk) Measure(string) (free, total int64, err error) {
-	if d.full.Load() {
-		return 1 << 20, 1 << 30, nil
-	}
-	return 1 << 30, 1 << 30, nil
+	return diskSize - d.used.Load(), diskSize, nil
 }
 
 // SQLiteOnDisk is SQLite on such a disk.

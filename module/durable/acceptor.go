@@ -73,11 +73,14 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 		}
 		w.Header().Set("Retry-Delivery-Id", delivery.ID)
 		return message.Replay(w, r, response)
-	case err == nil && delivery.State == queue.Dead:
-		w.Header().Set("Retry-Delivery-Id", delivery.ID)
-		return diedUnanswered.Write(w, r)
+	case delivery.State != queue.Dead:
+		return accepted(w, r, delivery)
 	}
-	return accepted(w, r, delivery)
+	w.Header().Set("Retry-Delivery-Id", delivery.ID)
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
+		return storeUnavailable.Write(w, r)
+	}
+	return diedUnanswered.Write(w, r)
 }
 
 // await returns early when Caddy is stopping, so that the client still learns its delivery's id.

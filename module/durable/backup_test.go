@@ -1,8 +1,6 @@
 package durable_test
 
 import (
-	"database/sql"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -35,10 +33,7 @@ func TestTheDocumentedBackupEndsUnderLoadAndCanBeRestored(t *testing.T) {
 			assert.Equal(t, 202, p.post("/", "").Status)
 		}
 	})
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: at.Path}).String())
-	require.NoError(t, err)
-	defer db.Close()
-	_, err = db.ExecContext(t.Context(), strings.Replace(string(statement), "copy.db", backup.Path, 1))
+	_, err = openSQLite(t, at).ExecContext(t.Context(), strings.Replace(string(statement), "copy.db", backup.Path, 1))
 	done.Store(true)
 	load.Wait()
 	require.NoError(t, err)

@@ -57,6 +57,8 @@ func (c *deliverer) send(attempt context.Context, request *queue.Request, permit
 	defer run.End()
 	answer := message.NewBuffer()
 	w := run.Recorder(nil, answer, c.readLimit)
+	body := &message.PatientBody{Content: request.Content, Request: run.Context}
+	request.Content = body
 	r, err := message.FromStored(run.Context, request, w, c.server)
 	if err == nil {
 		err = subroute.Serve(c.tracer.around(c.routes, request.Traceparent), w, r)
@@ -65,6 +67,9 @@ func (c *deliverer) send(attempt context.Context, request *queue.Request, permit
 		c.logger.Error("panic in deliver", zap.Error(crash), zap.ByteString("stack", crash.Stack))
 	}
 	o := outcomeOf(w.Result(err), err)
+	if o.Response == nil && body.Stalled() { // The upstream has not had the whole request, and is not to blame.
+		o.Hold = &outcome.Hold{ID: "store"}
+	}
 	o.Release = answer.Release
 	return o
 }

@@ -66,3 +66,25 @@ func TestAFrozenInstanceIsReplacedAndThenWorksAgain(t *testing.T) {
 	assert.Equal(t, []int{3, 1}, []int{len(u.Hits("/")), len(u.Hits("/pay"))})
 	assert.Empty(t, frozen.Entries("taking over"))
 }
+
+func TestAStoreThatFailsUnderALargeBodyCutsNothingShort(t *testing.T) {
+	t.Parallel()
+	open, large := make(gate), strings.Repeat("x", 400_000)
+	auth, u := caddytest.StartUpstream(t, open.then(ok)), caddytest.StartUpstream(t, caddytest.Echo)
+	at := storetest.SQLite(t)
+	p := start(t, storeAt(at, ""), lines(`retry_queue q {; max_attempts 1; attempt_timeout 2s; deliver {; route {; forward_auth %s {; uri /; }; `+
+		`request_body {; set {http.request.body}; }; reverse_proxy %s; }; }; }`, auth.Addr, u.Addr))
+	id := p.enqueue("/", large)
+	awaitHits(t, auth, "/", 1)
+	run := func(statement string) {
+		_, err := openSQLite(t, at).ExecContext(t.Context(), statement)
+		require.NoError(t, err)
+	}
+	run(`ALTER TABLE retry_parts RENAME TO away`)
+	close(open)
+	p.await(id, "state", "pending")
+	run(`ALTER TABLE away RENAME TO retry_parts`)
+	assert.EqualValues(t, 1, p.await(id, "state", "delivered").Get("attempts").Int())
+	assert.Len(t, p.Call("GET", "/?retry_response="+id).Body, len(large))
+	assert.Len(t, u.Hits("/"), 1)
+}

@@ -40,10 +40,11 @@ func TestAWaitForAPermitCostsNeitherTimeNorAnAttempt(t *testing.T) {
 	}
 }
 
-func TestOneKeysLimitHoldsBackNoOtherKey(t *testing.T) {
+func TestOneKeysLimitHoldsBackNoOtherKeyAndEndsWithAReload(t *testing.T) {
 	t.Parallel()
 	u := caddytest.StartUpstream(t, ok)
-	p := start(t, "", lines("retry_queue q {; concurrency 2; deliver {; reverse_proxy %s {; transport retry {; limit {; rate 1/h; key {header.Tenant}; }; }; }; }; }", u.Addr))
+	site := lines("retry_queue q {; concurrency 2; deliver {; reverse_proxy %s {; transport retry {; limit {; rate 1/h; key {header.Tenant}; }; }; }; }; }", u.Addr)
+	p := start(t, "", site)
 	p.await(p.enqueue("/greedy", "", "Tenant: greedy"), "state", "delivered")
 	var held string
 	for range 20 {
@@ -53,4 +54,7 @@ func TestOneKeysLimitHoldsBackNoOtherKey(t *testing.T) {
 	assert.Zero(t, p.await(held, "state", "pending").Get("attempts").Int())
 	assert.Len(t, u.Hits("/greedy"), 1)
 	assert.InDelta(t, 2, p.Metric("caddy_retry_queue_attempts_total"), 0)
+
+	p.load("", strings.Replace(site, "1/h", "100/s", 1))
+	p.await(held, "state", "delivered")
 }

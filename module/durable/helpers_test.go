@@ -1,11 +1,13 @@
 package durable_test
 
 import (
+	"database/sql"
 	"flag"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -173,4 +175,12 @@ func assertSays(t *testing.T, out caddytest.Output, want string) {
 	t.Helper()
 	assert.NotZero(t, out.Exit, want)
 	assert.Contains(t, out.Stderr, want)
+}
+
+// openSQLite reaches into a store from outside, as an operator's sqlite3 does.
+func openSQLite(t *testing.T, at store.Location) *sql.DB {
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: at.Path, RawQuery: "_pragma=busy_timeout(20000)"}).String())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
 }

@@ -192,8 +192,8 @@ func TestAHandlersErrorIsNotTheUpstreamsAnswer(t *testing.T) {
 
 func TestA429ThatATransportHasRetriedIsARefusalWhateverTheList(t *testing.T) {
 	t.Parallel()
-	u := caddytest.StartUpstream(t, answer(429, "", "Retry-After: 1"), down, ok)
-	p := start(t, "", dedupeTo(u.Addr+" {; transport retry {; initial_delay 1ms; }; }", "refusals 503"))
+	u := caddytest.StartUpstream(t, answer(429, ""), down, ok)
+	p := start(t, "", dedupeTo(u.Addr+" {; transport retry {; initial_delay 1ms; policy busy {; status 429; methods POST; }; }; }", "refusals 503"))
 	assert.Equal(t, "503", summary(p.post("/", "body", key)))
 	assert.Equal(t, "200 ok", summary(p.post("/", "body", key)))
 }

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/caddy-retry/caddy-retry/internal/caddytest"
+	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
 func TestABodyThatAnotherHandlerHasReadIsNeverStored(t *testing.T) {
@@ -64,10 +66,14 @@ func TestAQuotedAndABareKeyAreOne(t *testing.T) {
 func TestARepeatOfTheDeadIsDeliveredUnlessItWaits(t *testing.T) {
 	t.Parallel()
 	u := caddytest.StartUpstream(t, answer(401, "expired"), ok)
-	p := start(t, "", queueTo(u.Addr, ""))
+	at := storetest.SQLite(t)
+	p := start(t, storeAt(at, ""), queueTo(u.Addr, ""))
 	id := p.enqueue("/", "", key, "Signature: old")
 	p.await(id, "state", "dead")
 	assert.Equal(t, "401 expired", summary(p.post("/", "", key, "Prefer: wait=20")))
+	_, err := openSQLite(t, at).ExecContext(t.Context(), `UPDATE retry_responses SET sealed = x'00ff'`)
+	require.NoError(t, err)
+	assert.Equal(t, "502 delivery_dead", summary(p.post("/", "", key, "Prefer: wait=20")), "no 202 for what stays dead")
 	assert.Equal(t, id, p.enqueue("/", "", key, "Signature: new"))
 	p.await(id, "state", "delivered")
 	assert.Equal(t, "new", u.Hits("/")[1].Header.Get("Signature"))

@@ -20,9 +20,11 @@ CREATE INDEX retry_deliveries_owner ON retry_deliveries (instance) WHERE instanc
 CREATE INDEX retry_deliveries_job ON retry_deliveries (seq) WHERE job IS NOT NULL;
 CREATE INDEX retry_deliveries_kept ON retry_deliveries (queue, seq) WHERE state = 'delivered' AND size > 0;
 
-ALTER TABLE retry_counts ADD bytes bigint NOT NULL DEFAULT 0;
+-- The bytes stand apart. To alter retry_counts would deadlock with a running first release, which locks the two tables in either order.
+CREATE TABLE retry_bytes (queue text, state text, bytes bigint NOT NULL, PRIMARY KEY (queue, state));
+INSERT INTO retry_bytes SELECT queue, replace(state, 'delivering', 'pending'), sum(size) FROM retry_deliveries GROUP BY 1, 2;
 DELETE FROM retry_counts;
-INSERT INTO retry_counts SELECT queue, replace(state, 'delivering', 'pending'), 0, count(*), sum(size) FROM retry_deliveries GROUP BY 1, 2;
+INSERT INTO retry_counts SELECT queue, replace(state, 'delivering', 'pending'), 0, count(*) FROM retry_deliveries GROUP BY 1, 2;
 
 -- A change only adds a row here, and once a second these are folded into retry_counts. A row that every
 -- request updated would leave a version each time for as long as a backup holds its snapshot.
