@@ -90,7 +90,6 @@ func openPostgres(url string) (database, error) {
 }
 
 func (db *postgres) String() string                      { return db.name }
-func (db *postgres) dialect() *dialect                   { return &postgresDialect }
 func (db *postgres) hasRoom(context.Context, int64) bool { return true }
 
 func (db *postgres) close() {

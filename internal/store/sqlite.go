@@ -82,8 +82,7 @@ func createPrivately(path string) error {
 	return file.Close()
 }
 
-func (db *sqlite) String() string    { return db.path }
-func (db *sqlite) dialect() *dialect { return &sqliteDialect }
+func (db *sqlite) String() string { return db.path }
 
 func (db *sqlite) close() {
 	_ = db.readers.Close()

@@ -9,7 +9,6 @@ import (
 // database is what differs between SQLite and PostgreSQL.
 type database interface {
 	fmt.Stringer // names it, without a password
-	dialect() *dialect
 
 	// run calls change, perhaps more than once, and returns when it is done or ctx has ended.
 	run(ctx context.Context, m mode, change func(*Tx) error) error

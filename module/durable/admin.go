@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
@@ -28,10 +29,15 @@ func adminRoutes() []caddy.AdminRoute {
 
 const keysPath = "/retry/keys"
 
-// activeApp stands in for one that is not configured, which has the default store.
+// activeApp stands in for one that is not configured, which has the default store. Caddy takes requests
+// before it calls a configuration active, and those are for the app that is starting.
 func activeApp() (*app, error) {
 	if module, err := caddy.ActiveContext().AppIfConfigured(appName); err == nil {
 		return module.(*app), nil
+	}
+	if starting := lifecycle.All[app](); len(starting) > 0 {
+		<-starting[0].started // Until then its handlers may still be joining it.
+		return starting[0], nil
 	}
 	a := new(app)
 	return a, a.resolve()

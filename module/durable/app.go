@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
@@ -37,6 +38,7 @@ type app struct {
 	engine     atomic.Pointer[engine] // nil while the disk is too full to open the store
 	left       chan struct{}          // closed by Cleanup
 	joining    sync.WaitGroup
+	listed     lifecycle.Holder
 }
 
 func (*app) CaddyModule() caddy.ModuleInfo {
@@ -50,6 +52,7 @@ func (a *app) Provision(ctx caddy.Context) error {
 	if err := a.resolve(); err != nil {
 		return err
 	}
+	lifecycle.Keep(&a.listed, a, a)
 	return observe.RegisterMetrics(ctx, "store", a.collect)
 }
 
@@ -122,6 +125,7 @@ func (a *app) keepJoining(err error) {
 func (a *app) Stop() error { return nil }
 
 func (a *app) Cleanup() error {
+	a.listed.Release()
 	if a.endStartUp != nil {
 		a.endStartUp()
 		close(a.left)

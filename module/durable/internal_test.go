@@ -3,11 +3,16 @@ package durable
 import (
 	"context"
 	"net/http"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
 func TestPreferences(t *testing.T) {
@@ -30,4 +35,19 @@ func TestARunOutlivesItsClientByFiveMinutes(t *testing.T) {
 		<-ctx.Done()
 		assert.Equal(t, 5*time.Minute, time.Since(left))
 	})
+}
+
+func TestAnOperatorReachesTheStoreOfAConfigurationThatIsStillStarting(t *testing.T) {
+	starting := &app{Store: settings.Store{SQLite: filepath.Join(t.TempDir(), "store.db")}}
+	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
+	defer cancel()
+	require.NoError(t, starting.Provision(ctx))
+	require.NoError(t, starting.Start())
+	found, err := activeApp()
+	require.NoError(t, err)
+	assert.Same(t, starting, found)
+
+	require.NoError(t, starting.Cleanup())
+	found, _ = activeApp()
+	assert.NotSame(t, starting, found)
 }
