@@ -120,7 +120,7 @@ func (a *attempt) endProbe(o Outcome) {
 			from.passed(a.queue.Concurrency)
 		}
 		a.probeEnded = true
-		if to != "" {
+		if to != "" && a.engine.dispatcher.served[a.queue.Name] == a.queue { // After a reload, the control may be gone.
 			a.schedule.hold(to).closed(o, now)
 		}
 	})

@@ -180,6 +180,20 @@ func TestABacklogThatIsHeldBackWaitsAsOneAndHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+func TestAnAttemptFromBeforeAReloadLeavesNoHoldOfTheOldControl(t *testing.T) {
+	r := newRig(t, storetest.SQLite(t))
+	reloaded := *r.queue
+	r.queue.Send = func(context.Context, *Request, func()) Outcome {
+		r.Serve(map[string]*Queue{"q": &reloaded})
+		return Outcome{Hold: &outcome.Hold{Ready: func(chan<- struct{}) (bool, time.Duration) {
+			t.Error("the old control is asked")
+			return true, 0
+		}}}
+	}
+	r.serve().accept("a", "")
+	r.next("a")
+}
+
 func TestAHoldIsProbedLessOftenWhileItMisleadsAndAtLeastEachMinute(t *testing.T) {
 	now, free := time.Now(), true
 	h := &hold{window: 1}

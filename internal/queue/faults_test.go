@@ -90,9 +90,9 @@ func TestADamagedPageStopsOnlyTheDeliveriesOnIt(t *testing.T) {
 		return Outcome{Response: &store.Response{Status: 200}}
 	}
 	r.serve().await(r.accept("after them all", ""), Delivered)
-	r.Stop()
 	// A row grows with its attempt, for which SQLite may need the pages on either side.
-	assert.GreaterOrEqual(t, r.summary().Counts[Delivered], int64(301-3*lost))
+	r.eventually(func() bool { return r.summary().Counts[Delivered] >= int64(301-3*lost) }, "the others are delivered")
+	r.Stop()
 	assert.LessOrEqual(t, sent.Load(), int64(301-lost), "none is sent twice")
 }
 
