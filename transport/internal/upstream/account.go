@@ -47,12 +47,13 @@ type Forecast struct {
 // Forecast changes nothing. It is for a retry that first sleeps for backoff, and may not start after latest, unless that is zero.
 func (a *Account) Forecast(at Place, backoff time.Duration, latest time.Time) (f Forecast) {
 	now, outright := time.Now(), policy.Reason("")
+	gates, limits := a.controls.gatesAt(at)
 	for i, control := range a.controls.steps {
-		g, spec := control.gateAt(at), control.spec()
+		g, spec := gates[i], control.spec()
 		if g == nil {
 			continue
 		}
-		o := g.Outlook(gate.Request{Arrived: a.arrived, Retry: true, Hurried: hurried(now, a.deadline(i, now, latest))}, nil)
+		o := g.Outlook(gate.Request{Arrived: a.arrived, Retry: true, Limits: limits, Hurried: hurried(now, a.deadline(i, now, latest))}, nil)
 		t := control.treat(plannedRetry{backoff, spec.maxWait - a.held[i], at.Address == a.address, a.spared}, o)
 		f.Down, f.charges[i] = f.Down || o.State == load.Open, t.charge
 		if t.refuse {
@@ -188,7 +189,7 @@ func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Deni
 // await waits at the step that holds a claim up, unless a later one is sure to refuse it.
 func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	began, i := time.Now(), c.next
-	spec, g := a.controls.steps[i].spec(), c.passes[i].gate
+	spec, g := a.controls.steps[i].spec(), c.gates[i]
 	waiter := gate.Waiter{Request: c.request, Deadline: a.deadline(i, began, terms.Latest), Queued: terms.Queued}
 	waiter.Hurried = hurried(began, waiter.Deadline)
 	if terms.NoWait {
@@ -204,13 +205,11 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	}
 	// Only a control that counts is sure of a request's turn, and all that follow one count too.
 	for later := i + 1; spec.group.Counts && !terms.NoWait && later < len(a.controls.steps); later++ {
-		next := a.controls.steps[later]
-		if g := next.gateAt(c.at); g != nil {
-			if turn := g.Outlook(c.request, nil).Turn; began.Add(turn).After(a.deadline(later, waiter.Deadline, terms.Latest)) {
-				return Denial{next.spec().reason, turn, false, g, c.request}
-			}
+		if turn := c.gates[later].Outlook(c.request, nil).Turn; began.Add(turn).After(a.deadline(later, waiter.Deadline, terms.Latest)) {
+			return Denial{a.controls.steps[later].spec().reason, turn, false, c.gates[later], c.request}
 		}
 	}
+	c.lend()
 	answer := g.Wait(ctx, waiter)
 	a.held[i] += time.Since(began)
 	if !answer.Admitted {
@@ -224,14 +223,8 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 // Free reports whether an attempt could go at once and, if not, the least time until it could.
 // Then watcher, unless nil, is nudged when what holds it up gives way.
 func (a *Account) Free(at Place, watcher chan<- struct{}) (free bool, turn time.Duration) {
-	for _, s := range a.controls.steps {
-		if g := s.gateAt(at); g != nil {
-			if o := g.Outlook(gate.Request{Arrived: a.arrived}, watcher); !o.Free {
-				return false, o.Turn
-			}
-		}
-	}
-	return true, 0
+	o := a.controls.outlook(at, gate.Request{Arrived: a.arrived}, watcher)
+	return o.Free, o.Turn
 }
 
 // Report is called once for each attempt that came to an outcome. It reports whether the attempt is spared,

@@ -6,26 +6,67 @@ import (
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
+// gatesAt returns the gate of each step for an attempt at one place, and those of them that count. A step may have none.
+func (c *Controls) gatesAt(at Place) (all [maxSteps]*gate.Gate, counting gate.Limits) {
+	found := counting[:0]
+	for i, control := range c.steps {
+		all[i] = control.gateAt(at)
+		if all[i] != nil && control.spec().group.Counts {
+			found = append(found, all[i])
+		}
+	}
+	return all, counting
+}
+
 // claim is a permit in the making: a ticket from each step in turn. None is used until it has them all.
 type claim struct {
 	controls *Controls
 	at       Place
 	request  gate.Request
-	passes   [maxSteps]pass
-	next     int // the first step from which it has no ticket
+	gates    [maxSteps]*gate.Gate
+	tickets  [maxSteps]gate.Ticket
+	next     int  // the first step from which it has no ticket
+	hasLost  bool // a ticket that it had lent out was used up
 }
 
 // advance takes the tickets that need no wait, and reports whether that is all of them.
 func (c *claim) advance() (complete bool) {
+	gates, limits := c.controls.gatesAt(c.at) // An idle gate may have been replaced during a wait.
+	copy(c.gates[c.next:], gates[c.next:])
+	c.request.Limits = limits
 	for ; c.next < len(c.controls.steps); c.next++ {
-		p := &c.passes[c.next]
-		p.control = c.controls.steps[c.next]
-		p.gate = p.control.gateAt(c.at)
-		if p.gate == nil {
+		if g := c.gates[c.next]; g != nil {
+			var ok bool
+			if c.tickets[c.next], ok = g.Try(c.request); !ok {
+				return false
+			}
+		}
+	}
+	if c.reclaim() {
+		return true
+	}
+	c.hasLost = true
+	c.giveBack()
+	return c.advance()
+}
+
+// lend lets others use the tickets in hand during a wait. But a request that needs two limits, each of which others
+// keep full, would never have both at once. So after one loss it keeps a ticket while it waits behind such others.
+func (c *claim) lend() {
+	waitsAt := c.gates[c.next]
+	for i, g := range c.gates[:c.next] {
+		if g != nil && (!c.hasLost || waitsAt.LastAdmittedAlsoNeeded(g)) {
+			c.tickets[i] = g.Lend(c.tickets[i], waitsAt)
+		}
+	}
+}
+
+func (c *claim) reclaim() (ok bool) {
+	for i, g := range c.gates[:c.next] {
+		if g == nil {
 			continue
 		}
-		var ok bool
-		if p.ticket, ok = p.gate.Try(c.request); !ok {
+		if c.tickets[i], ok = g.Reclaim(c.tickets[i]); !ok {
 			return false
 		}
 	}
@@ -33,14 +74,14 @@ func (c *claim) advance() (complete bool) {
 }
 
 func (c *claim) admit(t gate.Ticket) {
-	c.passes[c.next].ticket = t
+	c.tickets[c.next] = t
 	c.next++
 }
 
 // review starts again if a breaker has opened, or a pause begun, during the wait at a later step.
 func (c *claim) review() {
-	for _, p := range c.passes[:c.next-1] {
-		if p.gate != nil && !p.gate.Honours(p.ticket) {
+	for i, g := range c.gates[:c.next-1] {
+		if g != nil && !g.Honours(c.tickets[i]) {
 			c.giveBack()
 			return
 		}
@@ -49,8 +90,8 @@ func (c *claim) review() {
 
 func (c *claim) giveBack() {
 	for ; c.next > 0; c.next-- {
-		if p := c.passes[c.next-1]; p.gate != nil {
-			p.gate.Return(p.ticket)
+		if g := c.gates[c.next-1]; g != nil {
+			g.Return(c.tickets[c.next-1])
 		}
 	}
 }
@@ -59,10 +100,9 @@ func (c *claim) giveBack() {
 func (c *claim) use() Permit {
 	permit := Permit{address: c.at.Address, stall: c.controls.budget.watch(c.at.Address)}
 	permit.passes = make([]pass, 0, c.next)
-	for _, p := range c.passes[:c.next] {
-		if p.gate != nil {
-			p.ticket = p.gate.Send(p.ticket)
-			permit.passes = append(permit.passes, p)
+	for i, g := range c.gates[:c.next] {
+		if g != nil {
+			permit.passes = append(permit.passes, pass{c.controls.steps[i], g, g.Send(c.tickets[i])})
 		}
 	}
 	c.next = 0
@@ -71,5 +111,5 @@ func (c *claim) use() Permit {
 
 // seesTrouble reports that some control has concluded that something is wrong at the upstream.
 func (c *claim) seesTrouble() bool {
-	return slices.ContainsFunc(c.passes[:c.next], func(p pass) bool { return p.gate != nil && p.gate.SeesTrouble() })
+	return slices.ContainsFunc(c.gates[:c.next], func(g *gate.Gate) bool { return g != nil && g.SeesTrouble() })
 }

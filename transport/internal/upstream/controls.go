@@ -48,8 +48,20 @@ func (c *Controls) Calm() bool {
 // Busy reports that a new request had better go elsewhere. An upstream that is down is not busy when
 // it is due a probe, which is how it gets one. If the request is not safe to repeat, a better probe gets time to come.
 func (c *Controls) Busy(at Place, safe bool) bool {
-	return slices.ContainsFunc(c.steps, func(s Control) bool {
-		g := s.gateAt(at)
-		return g != nil && !g.Outlook(gate.Request{Safe: safe, HasChoice: true}, nil).Free
-	})
+	return !c.outlook(at, gate.Request{Safe: safe, HasChoice: true}, nil).Free
+}
+
+// outlook is that of the first gate which would hold r up.
+func (c *Controls) outlook(at Place, r gate.Request, watcher chan<- struct{}) gate.Outlook {
+	gates, limits := c.gatesAt(at)
+	r.Limits = limits
+	for _, g := range gates {
+		if g == nil {
+			continue
+		}
+		if o := g.Outlook(r, watcher); !o.Free {
+			return o
+		}
+	}
+	return gate.Outlook{Free: true}
 }

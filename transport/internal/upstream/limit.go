@@ -28,7 +28,7 @@ var (
 
 // NewLimit returns a limit that no attempt has used yet.
 //
-// A request keeps its place at one limit while it waits at the next. So the limits that it shares with the
+// A limit lets only its own size through to wait at the next. So the limits that a request shares with the
 // fewest others come first, and then those at which it may wait longest.
 func NewLimit(size quota.Size, keyed bool, maxWait time.Duration) *Limit {
 	var sharedByAll int64

@@ -33,7 +33,7 @@ func (p *Permit) Release() {
 // pass is a ticket from one control's gate.
 type pass struct {
 	control Control
-	gate    *gate.Gate // nil if the control has none for the request
+	gate    *gate.Gate
 	ticket  gate.Ticket
 }
 

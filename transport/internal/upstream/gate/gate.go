@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,16 +16,24 @@ type Gate struct {
 	subject load.Subject
 	bypass  atomic.Bool // set while any request may go without asking the rule
 
-	mu         sync.Mutex
-	rule       Rule
-	queue      queue
-	state      load.State
-	since      time.Time
-	generation uint32 // counts the changes of state
-	changes    []load.Change
-	watchers   map[chan<- struct{}]struct{}
-	timer      *time.Timer
-	alarm      time.Time
+	mu           sync.Mutex
+	rule         Rule
+	queue        queue
+	loans        loans
+	lastAdmitted Limits
+	state        load.State
+	since        time.Time
+	generation   uint32 // counts the changes of state
+	changes      []load.Change
+	watchers     map[watcher]struct{}
+	timer        *time.Timer
+	alarm        time.Time
+}
+
+// watcher is nudged when the gate is free for a request with these limits.
+type watcher struct {
+	wake   chan<- struct{}
+	limits Limits
 }
 
 // New returns a calm gate.
@@ -85,24 +94,55 @@ func (g *Gate) advance(now time.Time) (next time.Time) {
 
 // serve admits the waiters whose turn has come, and returns the time until the next turn.
 func (g *Gate) serve(now time.Time) time.Duration {
-	for len(g.queue.waiters) > 0 {
-		if opens := g.rule.Opens(now, g.queue.waiters[0].Request); opens > 0 {
-			return opens
-		}
-		w := g.queue.best(g.rule.Rank)
+	w, opens := g.nextWaiter(now)
+	for ; w != nil; w, opens = g.nextWaiter(now) {
 		g.queue.remove(w)
 		w.answer <- Answer{Admitted: true, Ticket: g.take(now, w.Request)}
 	}
-	if len(g.watchers) > 0 && g.rule.Opens(now, Request{}) == 0 {
-		for watcher := range g.watchers {
-			nudge(watcher)
+	if len(g.watchers) > 0 && g.opens(now, Request{}) == 0 {
+		for w := range g.watchers {
+			if g.free(now, Request{Limits: w.limits}) {
+				nudge(w.wake)
+				delete(g.watchers, w)
+			}
 		}
-		g.watchers = nil
 	}
-	return Never
+	return opens
+}
+
+// nextWaiter returns the one that may go now, or else how long it is until one may.
+func (g *Gate) nextWaiter(now time.Time) (w *waiting, opens time.Duration) {
+	switch {
+	case len(g.queue.waiters) == 0:
+		return nil, Never
+	case len(g.loans) == 0:
+		if opens = g.opens(now, g.queue.waiters[0].Request); opens > 0 {
+			return nil, opens
+		}
+		return g.queue.best(g.rule.Rank), 0
+	}
+	opens = Never
+	for later := range g.queue.byLater {
+		opens = min(opens, g.opens(now, Request{Limits: later}))
+	}
+	if opens > 0 {
+		return nil, opens
+	}
+	return g.queue.waiters[slices.IndexFunc(g.queue.waiters, func(w *waiting) bool { return g.opens(now, w.Request) == 0 })], 0
+}
+
+func (g *Gate) opens(now time.Time, r Request) time.Duration {
+	r.Reserved = g.loans.reservedFor(&r.Limits)
+	return g.rule.Opens(now, r)
+}
+
+// turn is the least that r will wait.
+func (g *Gate) turn(now time.Time, r Request) time.Duration {
+	return g.rule.Turn(now, g.queue.ahead(r)+g.loans.reservedFor(&r.Limits))
 }
 
 func (g *Gate) take(now time.Time, r Request) Ticket {
+	g.lastAdmitted = r.Limits
 	return Ticket{Path: r.Path, Retry: r.Retry, Probe: g.rule.Take(now), taken: true, generation: g.generation}
 }
 
@@ -133,7 +173,7 @@ func (g *Gate) Try(r Request) (t Ticket, ok bool) {
 }
 
 func (g *Gate) free(now time.Time, r Request) bool {
-	return len(g.queue.waiters) == 0 && g.rule.Opens(now, r) == 0
+	return g.opens(now, r) == 0 && (len(g.queue.waiters) == 0 || g.queue.inTheWayOf(r) == 0)
 }
 
 // Honours reports whether a ticket is still good, after its request has waited at another gate.
@@ -157,9 +197,7 @@ func (g *Gate) Return(t Ticket) {
 	}
 	now := g.lock()
 	defer g.unlock(now)
-	if g.group.Counts || t.generation == g.generation { // Otherwise the rule has since forgotten it.
-		g.rule.Return(now, t)
-	}
+	g.giveBack(now, t)
 }
 
 // Send uses a ticket for an attempt that goes out now.
@@ -205,8 +243,8 @@ type Outlook struct {
 	Ahead int
 }
 
-// Outlook changes nothing. If the gate is not free, watcher, unless nil, is nudged when it next is.
-func (g *Gate) Outlook(r Request, watcher chan<- struct{}) Outlook {
+// Outlook changes nothing. If the gate is not free, wake, unless nil, is nudged when it next is.
+func (g *Gate) Outlook(r Request, wake chan<- struct{}) Outlook {
 	if g.bypass.Load() {
 		return Outlook{Free: true}
 	}
@@ -215,21 +253,20 @@ func (g *Gate) Outlook(r Request, watcher chan<- struct{}) Outlook {
 	if g.free(now, r) {
 		return Outlook{State: g.state, Free: true}
 	}
-	if watcher != nil {
+	if wake != nil {
 		if g.watchers == nil {
-			g.watchers = map[chan<- struct{}]struct{}{}
+			g.watchers = map[watcher]struct{}{}
 		}
-		g.watchers[watcher] = struct{}{}
+		g.watchers[watcher{wake, r.Limits}] = struct{}{}
 	}
-	ahead := g.queue.place(r.Arrived)
-	return Outlook{State: g.state, Turn: g.rule.Turn(now, ahead), Ahead: ahead}
+	return Outlook{State: g.state, Turn: g.turn(now, r), Ahead: g.queue.ahead(r)}
 }
 
 // Idle reports that the gate could be forgotten.
 func (g *Gate) Idle() bool {
 	now := g.lock()
 	defer g.unlock(now)
-	return g.state == load.Calm && len(g.queue.waiters) == 0 && g.rule.Idle(now)
+	return g.state == load.Calm && len(g.queue.waiters) == 0 && len(g.loans) == 0 && g.rule.Idle(now)
 }
 
 // Wait blocks until the request may go, or will not. It refuses as soon as the wait is known not to fit.
@@ -242,11 +279,11 @@ func (g *Gate) Wait(ctx context.Context, w Waiter) Answer {
 		defer g.unlock(now)
 		return Answer{Admitted: true, Ticket: g.take(now, w.Request)}
 	}
-	if turn := g.rule.Turn(now, g.queue.place(w.Arrived)); !room || !w.fits(now, turn) {
+	if turn := g.turn(now, w.Request); !room || !w.fits(now, turn) {
 		defer g.unlock(now)
 		return Answer{Turn: turn}
 	}
-	queued := g.queue.add(w)
+	queued := g.queue.add(w, w.Limits.after(g))
 	g.unlock(now)
 
 	answer, answered := queued.await(ctx)
@@ -258,7 +295,7 @@ func (g *Gate) Wait(ctx context.Context, w Waiter) Answer {
 	if !g.queue.remove(queued) {
 		return <-queued.answer
 	}
-	answer.Turn = g.rule.Turn(now, g.queue.place(w.Arrived))
+	answer.Turn = g.turn(now, w.Request)
 	return answer
 }
 

@@ -14,6 +14,7 @@ const MaxWaiters = 10_000
 // When it leaves, the next takes over.
 type queue struct {
 	waiters  []*waiting
+	byLater  map[Limits]int // counts them by the limits that they have still to pass
 	movable  int
 	searcher *waiting
 	freed    chan struct{} // other gates tell the searcher here that they are free
@@ -23,8 +24,26 @@ func (q *queue) place(arrived time.Time) int {
 	return sort.Search(len(q.waiters), func(i int) bool { return q.waiters[i].Arrived.After(arrived) })
 }
 
-func (q *queue) add(w Waiter) *waiting {
-	added := &waiting{Waiter: w, answer: make(chan Answer, 1)}
+// inTheWayOf counts the waiters that r cannot pass, whenever they arrived. It can pass one that a later limit
+// may be holding up, if it does not need that limit itself.
+func (q *queue) inTheWayOf(r Request) (n int) {
+	for later, count := range q.byLater {
+		if r.Limits.covers(later) {
+			n += count
+		}
+	}
+	return n
+}
+
+// ahead counts the waiters that will go before r.
+func (q *queue) ahead(r Request) int { return min(q.place(r.Arrived), q.inTheWayOf(r)) }
+
+func (q *queue) add(w Waiter, later Limits) *waiting {
+	if q.byLater == nil {
+		q.byLater = map[Limits]int{}
+	}
+	q.byLater[later]++
+	added := &waiting{Waiter: w, later: later, answer: make(chan Answer, 1)}
 	q.waiters = slices.Insert(q.waiters, q.place(w.Arrived), added)
 	if w.Look != nil {
 		added.appointed = make(chan chan struct{}, 1)
@@ -50,6 +69,7 @@ func (q *queue) remove(w *waiting) (found bool) {
 }
 
 func (q *queue) left(w *waiting) {
+	countDown(q.byLater, w.later)
 	if w.Look != nil {
 		q.movable--
 	}

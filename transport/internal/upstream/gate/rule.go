@@ -46,6 +46,9 @@ type Request struct {
 	Last      bool // it has no attempt after this
 	Hurried   bool // it can wait for less than a second
 	HasChoice bool // it has other upstreams to choose from
+
+	Limits   Limits
+	Reserved int // The gate sets this: so many places look free, but are lent out and not for this request.
 }
 
 // Ticket lets one attempt through a gate.
@@ -58,6 +61,7 @@ type Ticket struct {
 
 	taken      bool   // from the rule; a calm gate gives tickets without asking it
 	generation uint32 // the gate's, when it was taken
+	lentFor    *Gate  // at which its request waits, while it is lent out
 }
 
 // Sign is what an attempt shows to a control.

@@ -30,6 +30,7 @@ func (w *Waiter) fits(now time.Time, turn time.Duration) bool {
 
 type waiting struct {
 	Waiter
+	later     Limits
 	answer    chan Answer
 	appointed chan chan struct{} // makes it the searcher
 }

@@ -69,11 +69,11 @@ func (q *Quota) Used() (inWindow, open int, share float64) {
 }
 
 // Opens implements [gate.Rule].
-func (q *Quota) Opens(now time.Time, _ gate.Request) time.Duration {
-	if q.Concurrency > 0 && q.open >= q.Concurrency {
+func (q *Quota) Opens(now time.Time, r gate.Request) time.Duration {
+	if q.Concurrency > 0 && q.open+r.Reserved >= q.Concurrency {
 		return gate.Never
 	}
-	return q.Turn(now, 0)
+	return q.Turn(now, r.Reserved)
 }
 
 // Turn implements [gate.Rule]. Only the rate tells anything: a slot may come free at any moment.
