@@ -60,7 +60,7 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 		t.kept.OnRelease(stop)
 		go share.New(ctx.Storage(), c.Cooldown, v.Policies.Name+"\x00"+v.Cooldown.Key, fmt.Sprint(v.Cooldown), logger).Run(syncing)
 	}
-	t.secure, t.disabled = t.TLSEnabled(), t.observer.SwitchedOff
+	t.secure, t.disabled = t.TLSEnabled(), observe.KeepSwitch(&t.kept, v.Policies.Name).Off
 	t.proxy, err = failover.Join(ctx, failover.Options{
 		Failover: v.Failover, TotalTimeout: v.TotalTimeout, Busy: t.busy,
 		Holds: t.holds(), Throttles: v.Cooldown.On || len(v.Limits) > 0,

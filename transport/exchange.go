@@ -89,7 +89,7 @@ func (x *exchange) await() (upstream.Permit, *loopEnd) {
 	began := time.Now()
 	wait := permitWait{req: x.req, route: &x.route, account: &x.account, visits: x.visits, judge: &x.judge, mayMove: x.moves < maxMoves}
 	permit, denial := wait.acquire(x.readAhead)
-	x.outcome.Waited += time.Since(began)
+	x.noteWait(began)
 	switch stopped := x.interruption(); {
 	case stopped != nil:
 		permit.Release()
@@ -140,7 +140,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 	if d.Reason != "" {
 		return nil, d
 	}
-	now, latest := time.Now(), x.judge.latestStart(x.req)
+	now, latest := time.Now(), x.judge.latestWaitEnd(x.req)
 	x.visits = x.visits.with(visitOf(a, d, x.route.Upstream, x.sender.Made, now))
 	var options []option
 	for _, address := range x.route.reachable(x.req, a.Response) {
@@ -171,12 +171,12 @@ func (x *exchange) discard(a *attempt.Attempt, d policy.Decision) (due time.Time
 	}
 	x.readAhead()
 	limit := 100 * time.Millisecond
-	if latest := x.judge.latestStart(x.req); !latest.IsZero() {
+	if latest := x.judge.latestWaitEnd(x.req); !latest.IsZero() {
 		limit = min(limit, max(wait, time.Until(latest)/2))
 	}
 	a.Drain(x.req.Context(), limit)
 	a.Drop()
-	x.outcome.Waited += time.Since(began)
+	x.noteWait(began)
 	return began.Add(wait)
 }
 
@@ -193,9 +193,15 @@ func (x *exchange) sleep(until time.Time) *loopEnd {
 		case <-x.req.Context().Done():
 		case <-cmp.Or(x.route.Proxied.Stopping, context.Background()).Done():
 		}
-		x.outcome.Waited += time.Since(began)
+		x.noteWait(began)
 	}
 	return x.interruption()
+}
+
+func (x *exchange) noteWait(began time.Time) {
+	waited := time.Since(began)
+	x.outcome.Waited += waited
+	x.judge.tracker.Terms().Patience.Spend(waited)
 }
 
 // interruption is how a wait ends if the client has left, its body has broken, or the process is stopping.

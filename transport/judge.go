@@ -88,7 +88,7 @@ func (j *judge) ask(req *http.Request, address string, a *attempt.Attempt, p *pr
 
 func (j *judge) failure(req *http.Request, address string, a *attempt.Attempt, p *progress.Progress) *policy.Failure {
 	return &policy.Failure{
-		Request: req, Upstream: address, Attempt: p.Attempts, Start: p.Start, Now: time.Now(), Deadline: j.hardDeadline(req),
+		Request: req, Upstream: address, Attempt: p.Attempts, Start: p.Start, Now: time.Now(),
 		Kind: a.Kind, Response: a.Response, Err: a.Err, BeforeContent: a.BeforeContent,
 		Unprocessed: a.Delivery != wire.MaybeProcessed, KeyIgnored: j.tracker.Terms().KeyIgnored, AfterDoubt: j.doubt,
 	}
@@ -99,6 +99,7 @@ func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *progress.Progress)
 	req, sequence := f.Request, j.config.Policies.Restore(*p)
 	for {
 		f.Now, f.Canceled, f.BodyLost = time.Now(), req.Context().Err() != nil || j.upload.Err() != nil, j.upload.Lost()
+		f.Deadline = attempt.Earlier(j.hardDeadline(req), j.endOfPatience(f.Now))
 		if d := sequence.Decide(f); !d.NeedsBody {
 			p.Policy = sequence.Policy()
 			return d
@@ -183,6 +184,20 @@ func (j *judge) latestStart(req *http.Request) time.Time {
 		return attempt.Earlier(j.hardDeadline(req), j.progress.Start.Add(elapsed))
 	}
 	return j.hardDeadline(req)
+}
+
+// latestWaitEnd is latestStart for an attempt that has to wait first.
+func (j *judge) latestWaitEnd(req *http.Request) time.Time {
+	return attempt.Earlier(j.latestStart(req), j.endOfPatience(time.Now()))
+}
+
+// endOfPatience is the first moment that is too late for a wait which begins now, by the terms of a handler around
+// the transport. It is zero if there are none.
+func (j *judge) endOfPatience(now time.Time) time.Time {
+	if patience := j.tracker.Terms().Patience; patience != nil {
+		return now.Add(patience.Left()).Add(time.Nanosecond)
+	}
+	return time.Time{}
 }
 
 // onlyTimeIsLeft reports a decision to retry, or a stop that is due only to timing, which may be better at another upstream.

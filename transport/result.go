@@ -2,9 +2,9 @@ package transport
 
 import (
 	"net/http"
-	"slices"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
@@ -16,9 +16,8 @@ func resultOf(a *attempt.Attempt, d policy.Decision) upstream.AttemptResult {
 	r := upstream.AttemptResult{Delivery: a.Delivery, Status: a.Status(), TimedOut: a.Kind == policy.KindTimeout, Last: d.Reason == policy.AttemptsExhausted}
 	r.Matched = onlyTimeIsLeft(d) || r.Last || d.Reason == policy.NotIdempotent || d.Reason == policy.NotReplayable
 	// The hint of a 202 or a redirect concerns only its own request.
-	matched := !slices.Contains([]policy.Reason{policy.NoMatch, policy.Denied, policy.PolicyMismatch, policy.RuleError, policy.Canceled}, d.Reason)
 	if r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
-		matched && (r.Status == http.StatusOK || r.Status >= http.StatusBadRequest) {
+		outcome.Matched(d.Reason) && (r.Status == http.StatusOK || r.Status >= http.StatusBadRequest) {
 		r.Throttle = d.Hint
 	}
 	return r

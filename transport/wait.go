@@ -34,7 +34,7 @@ func (w *permitWait) acquire(queued func()) (upstream.Permit, upstream.Denial) {
 	want := w.route.want(w.req)
 	attempts, _ := j.limits()
 	want.Safe, want.Last = j.idempotent(w.req), j.progress.Attempts+1 >= attempts || terms.OneAttempt
-	wait := upstream.Wait{Latest: j.latestStart(w.req), NoWait: terms.NoWait, Queued: queued, Gone: w.gone}
+	wait := upstream.Wait{Latest: j.latestWaitEnd(w.req), NoWait: terms.NoWait, Queued: queued, Gone: w.gone}
 	if terms.Elsewhere != nil || w.looksAround() {
 		wait.Look = w.look
 	}

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "Requests to {{ $labels.upstream }} are being refused, because there are more than its limit allows"
       - alert: RetriesSwitchedOff
-        expr: caddy_retry_switched_off == 1
+        expr: caddy_retry_switched_off == 1 or caddy_retry_fallback_switched_off == 1
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -30,6 +30,8 @@ type Terms struct {
 	// TakesOver, if set, has the last word before a wait that follows a failure. It reports whether the handler
 	// would take the request on if the transport ended it now, with its latest attempt, which is of this kind.
 	TakesOver func(policy.Kind) bool
+	// Patience, if set, bounds all backoffs and waits for a permit, and is told of each.
+	Patience *Patience
 	// Body is the handler's recording of the request's body, which a transport need not store again.
 	Body replay.Lender
 }
@@ -45,6 +47,16 @@ type Ending struct {
 	Reason policy.Reason
 	// Hint is how long the response asks to wait, if a transport has read it or the proxy has set it.
 	Hint time.Duration
+}
+
+// Matched reports whether a transport that ended for this reason had a failure that one of its policies retries.
+func Matched(reason policy.Reason) bool {
+	switch reason {
+	case policy.Success, policy.NoMatch, policy.Denied, policy.PolicyMismatch, policy.RuleError, policy.Canceled:
+		return false
+	default:
+		return true
+	}
 }
 
 // Hold is something of the proxy's own that keeps requests from being sent.
@@ -66,6 +78,8 @@ type Report struct {
 	Ended bool
 	// Last is the attempt that the ending came from, if it came from one.
 	Last Evidence
+	// Replaced says that the routes have put a status of their own in place of that attempt's.
+	Replaced bool
 }
 
 // Tracker follows one request through a handler's routes, or through a transport. What it is told also
@@ -111,6 +125,9 @@ func (t *Tracker) Open(ctx context.Context, terms Terms, refusals []policy.Statu
 		}
 		if terms.Elsewhere == nil {
 			terms.Elsewhere, terms.TakesOver = outer.Elsewhere, outer.TakesOver
+		}
+		if terms.Patience == nil {
+			terms.Patience = outer.Patience
 		}
 		if terms.Body == nil {
 			terms.Body = outer.Body
@@ -214,7 +231,7 @@ func (t *Tracker) Report(status int) Report {
 	defer t.mu.Unlock()
 	r := t.report
 	if status != 0 && r.Last.Status >= http.StatusMultipleChoices {
-		r.Last.Status = status
+		r.Last.Status, r.Replaced = status, status != r.Last.Status
 	}
 	all := t.levelsWith(r.Last)
 	r.Level, r.Concluded = all.highest, all.concluded

@@ -56,6 +56,9 @@ func (t target) cells() string {
 	} else if t.BenchReason != "" {
 		troubles = append(troubles, fmt.Sprintf("%s (%s)", t.State, t.BenchReason))
 	}
+	if t.handler.Switch.Off {
+		troubles = append(troubles, describePosition(t.handler.Switch))
+	}
 	if h := t.handler; h.Waiting+h.Refused > 0 {
 		troubles = append(troubles, fmt.Sprintf("with no target free, %d waiting and %d refused", h.Waiting, h.Refused))
 	}

@@ -20,11 +20,12 @@ var switchCommand = caddycmd.Command{
 	Usage: "off|on [--name <name>] [--for <duration>] " + AdminUsage,
 	Short: "Switches the retries of a running Caddy off, or on again",
 	Long: `While its retries are off, a transport makes one attempt for each request, with no hedge
-and no resume. Its limits still hold. The switch outlasts a reload, but not a restart.`,
+and no resume. Its limits still hold. A fallback moves only requests that were not carried out.
+The switch outlasts a reload, but not a restart.`,
 	CobraFunc: func(cmd *cobra.Command) {
 		var c observe.SwitchCommand
 		admin := AdminFlags(cmd)
-		cmd.Flags().StringVar(&c.Name, "name", "", "Only the transports of this name")
+		cmd.Flags().StringVar(&c.Name, "name", "", "Only the transports and fallbacks of this name")
 		cmd.Flags().StringVar(&c.For, "for", "", "Switch on again after this long, such as 30m")
 		cmd.Args = cobra.ExactArgs(1)
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -79,13 +79,13 @@ func TestATransportKeepsAHintThatTheHandlerCannotUse(t *testing.T) {
 
 func TestAWaitPastMaxWaitIsNotBegun(t *testing.T) {
 	t.Parallel()
-	hints, fails := caddytest.StartUpstream(t, hinting("86400")), caddytest.StartUpstream(t, down)
-	c := start(t, route("limited", "", plain(hints), plain(hints)), route("down", "bench 1h", plain(fails), plain(fails)))
+	hints, fails := caddytest.StartUpstream(t, hinting("1.9")), caddytest.StartUpstream(t, down)
+	c := start(t, route("limited", "max_wait 0s", plain(hints), plain(hints)), route("down", "max_wait 0s; bench 1900ms", plain(fails), plain(fails)))
 	assert.Equal(t, "limited", c.Call("GET", "/limited").Body)
 	own := c.Call("GET", "/limited")
 	assert.Equal(t, 429, own.Status)
 	assert.Equal(t, "no_target_available", gjson.Get(own.Body, "error.type").Str)
-	assert.InDelta(t, 600, gjson.Parse(own.Header.Get("Retry-After")).Int(), 60, "ten minutes at most")
+	assert.Contains(t, []string{"1", "2"}, own.Header.Get("Retry-After"))
 	assert.Len(t, hints.Hits("/limited"), 2)
 
 	for range 3 {
@@ -95,6 +95,13 @@ func TestAWaitPastMaxWaitIsNotBegun(t *testing.T) {
 	assert.Equal(t, 503, own.Status)
 	assert.Contains(t, own.Body, "no_target_available")
 	assert.InDelta(t, 2, c.Metric("caddy_retry_fallback_refusals_total"), 0)
+}
+
+func TestAHintBenchesForTenMinutesAtMost(t *testing.T) {
+	t.Parallel()
+	c := start(t, fallback("", plain(caddytest.StartUpstream(t, hinting("86400"))), "respond b"))
+	c.Call("GET", "/")
+	assert.InDelta(t, 600, status(c, "targets.0.bench_seconds").Float(), 60)
 }
 
 func TestTinyHintsDoNotMakeAStorm(t *testing.T) {
@@ -161,7 +168,7 @@ func TestAStopEndsTheWait(t *testing.T) {
 
 func TestARefusalFreesAnIdempotencyKey(t *testing.T) {
 	t.Parallel()
-	site := config("retry_dedupe; ", fallback("bench 1h", "respond 503", "respond 503"))
+	site := config("retry_dedupe; ", fallback("bench 1900ms; max_wait 0s", "respond 503", "respond 503"))
 	c := caddytest.Start(t, site)
 	for range 3 {
 		c.Call("GET", "/")

@@ -18,24 +18,10 @@ import (
 
 // change is give for a target with json_set, which needs the whole body first.
 func (b *body) change(req *http.Request, edits []jsonset.Edit, h *Handler, expand func(string) string) (replay.Lender, *outcome.Refusal, error) {
-	if req.ContentLength > h.store.MaxSize {
-		return nil, tooLarge(h.store), nil
+	original, own, err := b.readWhole(req.Body, req.ContentLength, h.store)
+	if original == nil {
+		return nil, own, err
 	}
-	size, err := io.Copy(io.Discard, io.LimitReader(req.Body, min(h.store.MaxSize, math.MaxInt64-1)+1))
-	switch {
-	case err != nil:
-		return nil, nil, err
-	case size > h.store.MaxSize:
-		return nil, tooLarge(h.store), nil
-	case !b.recording.Replayable():
-		return nil, &outcome.Refusal{
-			Status: http.StatusServiceUnavailable, Type: "no_room_for_body", RetryAfter: time.Second,
-			Message: "The proxy has to change this request's body, and has no room for it at the moment.",
-		}, nil
-	case size == 0: // as that of a GET over HTTP/3
-		return nil, nil, nil
-	}
-	original := io.NewSectionReader(b.recording, 0, size)
 	splices, own, err := edit(req.Context(), original, edits, h.editing, expand)
 	if own != nil || err != nil {
 		return nil, own, err
@@ -45,6 +31,43 @@ func (b *body) change(req *http.Request, edits []jsonset.Edit, h *Handler, expan
 	req.Body, req.ContentLength, req.TransferEncoding = io.NopCloser(changed), changed.Size(), nil
 	req.Header.Set("Content-Length", strconv.FormatInt(changed.Size(), 10))
 	return editedBody{changed, b.recording}, nil, nil
+}
+
+// tryChange returns the refusal or the error that change would. Placeholders give strings, so their values make no difference.
+func (b *body) tryChange(r *http.Request, edits []jsonset.Edit, h *Handler) (*outcome.Refusal, error) {
+	if b.recording == nil {
+		return nil, nil
+	}
+	reader := b.recording.NewReader(nil)
+	if reader == nil {
+		return nil, errGone
+	}
+	defer reader.Abort()
+	original, own, err := b.readWhole(reader, r.ContentLength, h.store)
+	if original != nil {
+		_, own, err = edit(r.Context(), original, edits, h.editing, func(string) string { return "" })
+	}
+	return own, err
+}
+
+// readWhole records the rest of the body. It returns nothing at all if that is empty, as the body of a GET over HTTP/3 is.
+func (b *body) readWhole(reader io.Reader, length int64, store *replay.Store) (*io.SectionReader, *outcome.Refusal, error) {
+	if length > store.MaxSize {
+		return nil, tooLarge(store), nil
+	}
+	size, err := io.Copy(io.Discard, io.LimitReader(reader, min(store.MaxSize, math.MaxInt64-1)+1))
+	switch {
+	case err != nil || size == 0:
+		return nil, nil, err
+	case size > store.MaxSize:
+		return nil, tooLarge(store), nil
+	case !b.recording.Replayable():
+		return nil, &outcome.Refusal{
+			Status: http.StatusServiceUnavailable, Type: "no_room_for_body", RetryAfter: time.Second,
+			Message: "The proxy has to change this request's body, and has no room for it at the moment.",
+		}, nil
+	}
+	return io.NewSectionReader(b.recording, 0, size), nil, nil
 }
 
 type editedBody struct {

@@ -41,6 +41,7 @@ type Handler struct {
 	methods *policy.Set // says which are safe to repeat
 	targets []*target
 	counts  *handlerCounts
+	retries *observe.Switch
 	kept    lifecycle.Holder
 	store   *replay.Store
 	log     handlerLog
@@ -50,6 +51,7 @@ type Handler struct {
 
 type target struct {
 	name   string
+	index  int // among the handler's
 	edits  []jsonset.Edit
 	routes caddyhttp.Handler
 	health *targetHealth
@@ -82,11 +84,12 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	h.log, h.editing = newHandlerLog(ctx.Logger(), h.values.Name), make(chan struct{}, runtime.GOMAXPROCS(0))
 	name := h.values.Name
 	h.counts = lifecycle.Keep(&h.kept, stateKey{name, lifecycle.Digest(h.Target)}, &handlerCounts{name: name})
+	h.retries = observe.KeepSwitch(&h.kept, name)
 	lifecycle.WatchForStop(ctx.Modules())
 	h.store = replay.NewStore(replay.Limits(limits).WithDefaults(), h.counts.buffered, h.log.notKept)
-	for _, written := range h.Target {
+	for i, written := range h.Target {
 		health := &targetHealth{name: written.Name, handler: name, moves: map[reason]int64{}}
-		t := &target{name: written.Name, health: lifecycle.Keep(&h.kept, stateKey{name, lifecycle.Digest(written)}, health)}
+		t := &target{name: written.Name, index: i, health: lifecycle.Keep(&h.kept, stateKey{name, lifecycle.Digest(written)}, health)}
 		if err := t.provision(ctx, written); err != nil {
 			return fmt.Errorf("target %s: %w", t.name, err)
 		}
@@ -113,9 +116,10 @@ func (h *Handler) Cleanup() error {
 
 // ServeHTTP gives the client the answer of exactly one target, or a refusal of its own.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	x := &clientRequest{h: h, w: w, r: r, next: next, body: record(h.store, r), mayRepeat: h.idempotent(r)}
+	x := &clientRequest{h: h, w: w, r: r, next: next, body: record(h.store, r), blame: blame{h: h}, idempotent: h.idempotent(r)}
 	x.picker.begin(r.Context(), h)
 	defer x.body.end()
+	defer x.blame.endProbes()
 	return x.serve()
 }
 

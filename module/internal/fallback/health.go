@@ -15,8 +15,10 @@ const (
 type targetHealth struct {
 	handler, name string
 
-	troubled atomic.Bool // set while there are strikes or a bench, so that healthy requests take no lock
-	answered atomic.Int64
+	troubled  atomic.Bool  // set while there are strikes or a bench, so that healthy requests take no lock
+	answered  atomic.Int64 // requests whose client got its outcome
+	successes atomic.Int64 // those of them that it did not fail
+	sentEarly atomic.Int64
 
 	mu      sync.Mutex
 	strikes int
@@ -32,6 +34,7 @@ type targetHealth struct {
 type admission struct {
 	health *targetHealth
 	probe  int64 // 0 unless the request is a probe
+	early  bool  // the request goes in spite of a bench
 }
 
 // availability is when a target takes a request, as things stand. A time that has passed means now.
@@ -65,18 +68,22 @@ func (h *targetHealth) admit(patience time.Duration) (a admission, ok bool) {
 		return admission{}, false
 	}
 	h.probe, h.lease = h.probe+1, now.Add(patience)
-	return admission{h, h.probe}, true
+	return admission{health: h, probe: h.probe}, true
 }
 
-// succeed reports whether this ends a bench. Only a probe does: any other request began before the bench.
+// admitEarly takes in a request although the target is benched, or is being probed.
+func (h *targetHealth) admitEarly() admission { return admission{health: h, early: true} }
+
+// succeed reports whether this ends a bench. Only a probe or an early request does: any other began before the bench.
 func (a admission) succeed() (restored bool) {
 	h := a.health
+	h.successes.Add(1)
 	if !h.troubled.Load() {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	restored = a.probe != 0 && !h.until.IsZero() && !time.Now().Before(h.until)
+	restored = !h.until.IsZero() && (a.early || a.probe != 0 && !time.Now().Before(h.until))
 	if restored {
 		h.until, h.lease = time.Time{}, time.Time{}
 		probes.fire()
@@ -134,7 +141,7 @@ func (h *targetHealth) countMove(why reason) {
 	h.moves[why]++
 }
 
-// probes tells waiting requests that some probe has ended. Those are rare, so one signal serves all handlers.
+// probes tells waiting requests that some probe or bench has ended. Those are rare, so one signal serves all handlers.
 var probes signal
 
 type signal struct {

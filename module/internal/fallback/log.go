@@ -16,14 +16,18 @@ func newHandlerLog(logger *zap.Logger, name string) handlerLog {
 	return handlerLog{throttle.Wrap(logger.With(zap.String("name", name)))}
 }
 
-func (l handlerLog) moved(from, to choice, why reason, status int) {
+func (l handlerLog) moved(from string, to step, why reason, status int) {
 	if entry := l.Check(zap.InfoLevel, "leaving target"); entry != nil {
-		next := zap.Skip() // the request waits first
-		if to.target != nil {
+		next := zap.Skip()
+		if to.action == send {
 			next = zap.String("next", to.name)
 		}
-		entry.Write(zap.String("target", from.name), zap.String("reason", string(why)), zap.Int("status", status), next)
+		entry.Write(zap.String("target", from), zap.String("reason", string(why)), zap.Int("status", status), next)
 	}
+}
+
+func (l handlerLog) skipped(target, cause string) {
+	l.Info("skipping target", zap.String("target", target), zap.String("reason", string(badBody)), zap.String("cause", cause))
 }
 
 func (l handlerLog) benched(target string, why reason, hinted bool, d time.Duration) {

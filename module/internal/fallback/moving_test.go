@@ -17,6 +17,8 @@ func TestWhichRequestsMoveOn(t *testing.T) {
 	opening := caddytest.Answer(200, "data: {\"type\":\"message_start\"}\n\n", events, "Content-Length: 999")
 	overloaded := caddytest.Answer(200, "data: {\"type\":\"message_start\"}\n\ndata: {\"error\":{\"type\":\"overloaded_error\"}}\n\n", events)
 	const stream = "preset anthropic; stream; max_attempts 2"
+	noCapacity := caddytest.Answer(200, `{"error":"no_capacity"}`)
+	const mine = "policy mine {; status 200; rule input.response.json('error') != ''; }"
 	cases := []struct {
 		name, options, first string
 		reason               string // of a GET's move
@@ -45,6 +47,11 @@ func TestWhichRequestsMoveOn(t *testing.T) {
 		{"a break before content", "", retrying(up(opening), stream), "stream", true},
 		{"that after a reset", "", retrying(up(caddytest.Drop, overloaded), stream), "stream", false},
 		{"a 429 after that", "", retrying(up(overloaded, limited), stream), "refused", true},
+		{"an error inside a 200", "", retrying(up(noCapacity), mine), "policy", false},
+		{"that for a POST declared safe", "assume_idempotent POST", retrying(up(noCapacity), mine), "policy", true},
+		{"a 404 that a policy retries", "", retrying(up(caddytest.Answer(404, "")), "policy mine {; status 404; }"), "policy", false},
+		{"a 503 that the options leave out", "status 502", retrying(up(down), ""), "", false},
+		{"a failure that the routes have answered", "", plain(up(down)) + " {; transport retry; @down status 503; replace_status @down 200; }", "", false},
 	}
 	second := up(ok)
 	var site []string
@@ -133,7 +140,7 @@ func TestRotateStartsEachRequestAtTheNextTarget(t *testing.T) {
 	for range 6 {
 		order += c.Call("GET", "/").Body
 	}
-	assert.Equal(t, "abaaba", order)
+	assert.Equal(t, "abaabb", order)
 }
 
 func TestAnErrorRouteGetsTheLastErrorAndOnlyABodyThatIsSafe(t *testing.T) {

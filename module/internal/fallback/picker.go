@@ -2,6 +2,7 @@ package fallback
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -9,150 +10,194 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
-// picker chooses the targets of one request. It knows which have been tried in this round, and how long the request may still wait.
+// longestWaitForOthers is how long a request waits for benches that other requests have caused.
+// Providers count each model apart, so a target that is benched for one may well serve another.
+const longestWaitForOthers = 2 * time.Second
+
+// picker chooses the targets of one request, and knows how long it may still wait for one.
 // A transport asks it questions from other goroutines.
 type picker struct {
-	h     *Handler
-	start int
+	h        *Handler
+	outer    outcome.Terms // of the handlers around this one
+	patience outcome.Patience
+	turn     uint64 // numbers the request under the strategy rotate, and is 0 otherwise
 
-	mu       sync.Mutex
-	visits   []targetVisit // by target
-	rounds   int
-	patience time.Duration
+	throttled  bool          // a target has asked this very request to slow down
+	waited     time.Duration // for a target to come free
+	lastReturn time.Time     // after this it goes back to no target; zero until it first has
+
+	mu     sync.Mutex
+	visits []targetVisit // by target
 }
 
-type targetVisit struct {
-	tried     bool
-	notBefore time.Time // from a hint to this request
-	cause     reason
+// step is what a request does next.
+type step struct {
+	action action
+	*target
+	admission admission // to send
+
+	// A wait ends at recheck, or when probeEnded is closed.
+	recheck    time.Time
+	probeEnded <-chan struct{}
 }
+
+type action int
+
+const (
+	giveUp action = iota
+	send
+	wait // for the step's target, or for any that comes free before it
+)
 
 func (p *picker) begin(ctx context.Context, h *Handler) {
-	p.h, p.visits, p.patience = h, make([]targetVisit, len(h.targets)), h.values.MaxWait
-	if outcome.From(ctx).Terms().NoWait {
-		p.patience = 0
-	}
+	p.h, p.visits, p.outer = h, make([]targetVisit, len(h.targets)), outcome.From(ctx).Terms()
+	p.patience.Set(h.values.MaxWait, p.outer.Patience)
 	if h.values.Rotate {
-		p.start = int((h.turn.Add(1) - 1) % uint64(len(h.targets)))
+		p.turn = h.turn.Add(1) - 1
 	}
 }
 
-// choice is a target that has admitted the request.
-type choice struct {
-	*target
-	index     int
-	admission admission
+// start is the target at which the strategy starts the request.
+func (p *picker) start() *target { return p.h.targets[p.turn%uint64(len(p.h.targets))] }
+
+// next prefers a target that has not seen the request. outsideIsFree reports that a handler around this one would take it on now.
+func (p *picker) next(outsideIsFree func() bool) step {
+	if s, ok := p.sendToUnvisited(); ok {
+		return s
+	}
+	if outsideIsFree() {
+		return step{}
+	}
+	probeEnded := probes.wait() // before the outlooks, so that no end is missed
+	all := p.outlooks()
+	if s, ok := p.sendToDue(all); ok {
+		return s
+	}
+	if len(all) == 0 || p.outer.NoWait {
+		return step{}
+	}
+
+	sleep := slices.MinFunc(all, bySureWait).sureWait
+	if i := slices.IndexFunc(all, targetOutlook.isUnvisited); i >= 0 && !p.throttled {
+		if p.waited+all[0].wait >= longestWaitForOthers {
+			return p.sendTo(all[i].target, all[i].health.admitEarly())
+		}
+		sleep = min(sleep, longestWaitForOthers-p.waited)
+	}
+	left := p.patience.Left()
+	if left == 0 || all[0].wait > left {
+		return step{}
+	}
+	return step{action: wait, target: all[0].target, recheck: time.Now().Add(min(sleep, left)), probeEnded: probeEnded}
 }
 
-// next takes the first target that is free and has not been tried in this round.
-func (p *picker) next() (c choice, ok bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for n := range p.visits {
-		i := (p.start + n) % len(p.visits)
-		if v := &p.visits[i]; !v.tried && (v.notBefore.IsZero() || !time.Now().Before(v.notBefore)) {
-			if admission, ok := p.h.targets[i].health.admit(p.h.values.Bench); ok {
-				*v = targetVisit{tried: true}
-				return choice{p.h.targets[i], i, admission}, true
+func (p *picker) sendToUnvisited() (s step, ok bool) {
+	if t := p.start(); p.visitTo(t).state == unvisited {
+		if s, ok = p.offer(t); ok {
+			return s, true
+		}
+	}
+	free := slices.DeleteFunc(p.outlooks(), func(o targetOutlook) bool { return !o.isOpen() })
+	// Those that share a start have consecutive rounds, so they spread evenly over the other targets.
+	round := p.turn / uint64(len(p.h.targets))
+	for n := range uint64(len(free)) {
+		if s, ok = p.offer(free[(round+n)%uint64(len(free))].target); ok {
+			return s, true
+		}
+	}
+	return step{}, false
+}
+
+// sendToDue goes back to a target whose time has come. If the first to come is one that was passed over,
+// the request goes there now, since only the transport's own queue can keep its place.
+func (p *picker) sendToDue(all []targetOutlook) (s step, ok bool) {
+	for i, o := range all {
+		if o.wait == 0 || i == 0 && o.state == passedOver {
+			if s, ok = p.offer(o.target); ok {
+				return s, true
 			}
 		}
 	}
-	return choice{}, false
+	return step{}, false
 }
 
-func (p *picker) note(c choice, why reason, hint time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if hint > 0 {
-		p.visits[c.index].notBefore, p.visits[c.index].cause = time.Now().Add(min(hint, longestBench)), why
+func (p *picker) offer(t *target) (s step, ok bool) {
+	admission, ok := t.health.admit(p.h.values.Bench)
+	if !ok {
+		return step{}, false
 	}
+	return p.sendTo(t, admission), true
 }
 
-// overview sums up the targets, as this request sees them.
-type overview struct {
-	free    bool          // one that has not been tried in this round would take the request now
-	failed  bool          // one has failed it in this round, and neither named a time nor was benched
-	soonest time.Duration // until the first may come free
-	recheck time.Duration // until the first is sure to, unless the end of a probe comes sooner
-	limited bool          // the one that may come free first has refused, and not failed
-}
-
-// overview leaves out the target with this index.
-func (p *picker) overview(except int) overview {
+func (p *picker) sendTo(t *target, a admission) step {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all, now := overview{soonest: longestWait, recheck: longestWait}, time.Now()
+	v := &p.visits[t.index]
+	if v.count > 0 && p.lastReturn.IsZero() {
+		// Targets that are slow to refuse could otherwise pass a request round for ever, with no wait between.
+		p.lastReturn = time.Now().Add(p.patience.Left())
+	}
+	v.state, v.count = closed, v.count+1
+	return step{action: send, target: t, admission: a}
+}
+
+func (p *picker) visitTo(t *target) targetVisit {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.visits[t.index]
+}
+
+// exclude keeps the request away from t.
+func (p *picker) exclude(t *target) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.visits[t.index].state = closed
+}
+
+// note lets the request go to t again, if the failure there allows that.
+func (p *picker) note(t *target, f failure) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.throttled = p.throttled || f.throttled
+	p.visits[t.index].note(f)
+}
+
+// outlooks lists the targets to which the request may still go, from the first to come free.
+func (p *picker) outlooks() (all []targetOutlook) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
 	for i, v := range p.visits {
-		if i == except {
-			continue
-		}
-		o := p.h.targets[i].health.availability()
-		if v.notBefore.After(o.until) {
-			o.until, o.cause = v.notBefore, v.cause
-		}
-		wait := max(0, o.until.Sub(now))
-		sure := max(wait, o.lease.Sub(now))
-		all.free = all.free || !v.tried && sure == 0
-		all.failed = all.failed || v.tried && o.until.IsZero()
-		all.recheck = min(all.recheck, sure)
-		if wait < all.soonest {
-			all.soonest, all.limited = wait, o.cause == refused
+		o := v.outlookAt(p.h.targets[i], now)
+		tooLate := v.count > 0 && !p.lastReturn.IsZero() && now.Add(o.wait).After(p.lastReturn)
+		if v.state != closed && !tooLate {
+			all = append(all, o)
 		}
 	}
+	slices.SortStableFunc(all, byWait)
 	return all
 }
 
-const (
-	nobody      = -1
-	longestWait = time.Duration(1<<63 - 1)
-)
-
-// mayWait reports whether every target has named a time or is benched, and the first comes free soon enough.
-func (p *picker) mayWait() bool {
-	all := p.overview(nobody)
-	return !all.failed && max(all.soonest, p.pause()) <= p.patience
+// hasOpenTarget reports that a target which has not seen the request would take it now.
+func (p *picker) hasOpenTarget() bool {
+	return slices.ContainsFunc(p.outlooks(), targetOutlook.isOpen)
 }
 
-// pause is the least wait before the next round. It keeps a target that hints at a millisecond
-// each time from being asked thousands of times.
-func (p *picker) pause() time.Duration {
-	return min(10*time.Millisecond<<min(p.rounds, 7), time.Second)
-}
-
-// await waits for a target to come free, and begins a new round with it.
-func (p *picker) await(ctx context.Context) (c choice, ok bool) {
+// sleep carries out a step that is a wait. It fails if the client leaves or Caddy stops.
+func (p *picker) sleep(ctx context.Context, s step) (ok bool) {
 	p.h.counts.waiting.Add(1)
 	defer p.h.counts.waiting.Add(-1)
-	least := p.pause()
-	p.mu.Lock()
-	p.rounds++
-	for i := range p.visits {
-		p.visits[i].tried = false
-	}
-	p.mu.Unlock()
-
-	goOn := p.sleep(ctx, least, nil)
-	for goOn {
-		probeEnded := probes.wait()
-		if c, ok = p.next(); ok {
-			return c, true
-		}
-		all := p.overview(nobody)
-		goOn = p.patience > 0 && all.soonest <= p.patience && p.sleep(ctx, all.recheck, probeEnded)
-	}
-	return choice{}, false
-}
-
-func (p *picker) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (goOn bool) {
 	began := time.Now()
-	defer func() { p.patience -= time.Since(began) }()
 	select {
-	case <-time.After(min(d, p.patience)):
-	case <-wake:
+	case <-time.After(s.recheck.Sub(began)):
+	case <-s.probeEnded:
 	case <-ctx.Done():
 		return false
 	case <-lifecycle.Stopping().Done():
 		return false
 	}
+	slept := time.Since(began)
+	p.waited += slept
+	p.patience.Spend(slept)
 	return true
 }

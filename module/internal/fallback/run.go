@@ -18,16 +18,17 @@ import (
 // targetRun is one request at one target.
 type targetRun struct {
 	x *clientRequest
-	choice
+	*target
+	admission admission
 
 	scope  scope
 	writer writer
 	inner  *subroute.Run
 
-	decided atomic.Bool
-	level   outcome.Level // how far the request has got here, once that is decided
-	left    bool          // the request moves on
-	onward  choice        // where to; the zero value if it must wait first
+	othersFree atomic.Bool // the target's routes have been told that another would take the request
+	decided    atomic.Bool
+	level      outcome.Level // how far the request has got here, once that is decided
+	onward     step          // the zero value unless the request moves on
 }
 
 // drainTime is how long an answer that nobody will see may take to end, which saves its connection.
@@ -38,6 +39,9 @@ func (r *targetRun) serve() error {
 	defer r.abandonIfUndecided()
 	r.writer = writer{run: r, client: x.w, before: x.w.Header().Clone()}
 	req := r.scope.open(x.r, &r.writer, r.target, x.next)
+	if r.admission.early {
+		r.health.sentEarly.Add(1)
+	}
 	lender, own, err := x.body.give(req, r.edits, x.h, r.scope.expand)
 	if own != nil {
 		return x.answer(*own)
@@ -45,19 +49,21 @@ func (r *targetRun) serve() error {
 		return caddyhttp.Error(http.StatusBadRequest, err)
 	}
 
-	terms := outcome.Terms{NoResend: !x.mayRepeat, Elsewhere: r.elsewhere, TakesOver: r.takesOver, Body: lender}
+	terms := outcome.Terms{NoResend: !x.idempotent, Elsewhere: r.elsewhere, TakesOver: r.takesOver, Patience: &x.picker.patience, Body: lender}
 	r.inner = subroute.Begin(x.r.Context(), x.r.Header, terms, x.h.values.Refusals)
 	defer r.inner.End()
 	r.scope.Context = r.inner.Context
 	err = subroute.Serve(r.routes, &r.writer, req)
-	if !r.left || subroute.Crash(err) != nil { // A reverse_proxy aborts when the answer that was left is cut off.
+	if !r.hasLeft() || subroute.Crash(err) != nil { // A reverse_proxy aborts when the answer that was left is cut off.
 		r.finish(subroute.PassOn(err))
 	}
-	if r.left {
+	if r.hasLeft() {
 		r.writer.undo()
 	}
 	return err
 }
+
+func (r *targetRun) hasLeft() bool { return r.onward.action != giveUp }
 
 // finish follows routes that have returned, unless the request has already moved on.
 func (r *targetRun) finish(err error) {
@@ -93,6 +99,7 @@ func (r *targetRun) decide(status int, err error) (commit bool) {
 	} else if r.leave(report, status, err != nil) {
 		return false
 	}
+	x.blame.endProbes()
 	r.health.answered.Add(1)
 	r.scope.publish()
 	if x.moves > 0 {
@@ -113,65 +120,54 @@ func (r *targetRun) leave(report outcome.Report, status int, failed bool) (left 
 	if report.Reason == "" && status >= http.StatusMultipleChoices { // No transport has read the hint.
 		report.Hint = (&policy.Failure{Response: &http.Response{Header: r.writer.Header()}, Now: time.Now()}).Hint()
 	}
-	why := x.h.reasonToLeave(report, status, failed)
-	r.noteHealth(why, report.Hint)
-	if !x.mayMove(why, r.level) || !r.moveOn() {
+	f := x.h.failureOf(report, status, failed, r.othersFree.Load())
+	if f.why == "" {
+		x.blame.answered(r.admission, status < http.StatusBadRequest)
 		return false
 	}
-	r.health.countMove(why)
+	x.blame.failed(r.admission, f)
+	x.picker.note(r.target, f)
+	x.lastKind = cmp.Or(report.Kind, policy.KindStatus)
+	if !x.mayMove(r.level) || !r.moveOn() {
+		return false
+	}
+	r.health.countMove(f.why)
 	x.moves++
-	x.h.log.moved(r.choice, r.onward, why, status)
+	x.h.log.moved(r.name, r.onward, f.why, status)
 	time.AfterFunc(drainTime, r.inner.CutOff)
 	return true
 }
 
-// noteHealth tells the other requests what this one has shown about the target.
-func (r *targetRun) noteHealth(why reason, hint time.Duration) {
-	h := r.x.h
-	switch why {
-	case "":
-		if r.admission.succeed() {
-			h.log.restored(r.name)
-		}
-		return
-	case heldBack: // the transport remembers that itself, and asking it again costs the upstream nothing
-		r.admission.abandon()
-	default:
-		if benched := r.admission.fail(why, hint, h.values.Bench); benched > 0 {
-			h.log.benched(r.name, why, hint > 0, benched)
-		}
-	}
-	r.x.picker.note(r.choice, why, hint)
-}
-
 // moveOn secures what the next run needs: a target or the time to wait for one, and the body.
 func (r *targetRun) moveOn() bool {
-	x := r.x
-	onward, ok := x.picker.next()
-	if !ok && !x.picker.mayWait() {
-		return false
-	}
-	tooLarge := ok && onward.edits != nil && x.r.ContentLength > x.h.store.MaxSize
-	if tooLarge || !x.body.rewind() {
+	onward := r.x.nextStep()
+	if onward.action == giveUp || !r.x.body.rewind() {
 		onward.admission.abandon()
 		return false
 	}
-	r.left, r.onward = true, onward
+	r.onward = onward
 	return true
 }
 
 // elsewhere spares the target's transport the wait for a permit.
 func (r *targetRun) elsewhere() bool {
-	return !r.decided.Load() && r.x.body.replayable() && r.x.picker.overview(r.index).free
+	x, outer := r.x, r.x.picker.outer
+	if r.decided.Load() {
+		return false
+	}
+	free := x.mayMove(r.inner.Preview("").Level) && x.picker.hasOpenTarget() || outer.Elsewhere != nil && outer.Elsewhere()
+	if free {
+		r.othersFree.Store(true)
+	}
+	return free
 }
 
 // takesOver spares it the wait for a hint. When no target is free, the handler still knows best which comes free first.
 func (r *targetRun) takesOver(kind policy.Kind) bool {
-	report := r.inner.Preview(kind)
-	why := r.x.h.reasonToLeave(report, cmp.Or(report.Last.Status, http.StatusBadGateway), kind != policy.KindStatus)
-	if r.decided.Load() || !r.x.mayMove(why, report.Level) {
+	if r.decided.Load() {
 		return false
 	}
-	others := r.x.picker.overview(r.index)
-	return others.free || !others.failed
+	report := r.inner.Preview(kind)
+	why := r.x.h.reasonToLeave(report, cmp.Or(report.Last.Status, http.StatusBadGateway), kind != policy.KindStatus)
+	return why != "" && r.x.mayMove(report.Level) || r.x.outsideTakes(kind)
 }

@@ -20,6 +20,8 @@ type Status struct {
 	Refused int64          `json:"refused"` // for want of a free target
 	Targets []TargetStatus `json:"targets"` // by name
 
+	Switch observe.SwitchPosition `json:"switch"`
+
 	inMemory, onDisk int64
 }
 
@@ -31,9 +33,10 @@ type TargetStatus struct {
 	BenchSeconds float64 `json:"bench_seconds,omitempty"` // what is left
 	BenchReason  string  `json:"bench_reason,omitempty"`
 
-	Answered int64            `json:"answered"`
-	Benches  int64            `json:"benches"`
-	Moves    map[string]int64 `json:"moves"` // requests that left it, by reason
+	Answered  int64            `json:"answered"`
+	SentEarly int64            `json:"sent_early"` // requests that went there in spite of a bench
+	Benches   int64            `json:"benches"`
+	Moves     map[string]int64 `json:"moves"` // requests that left it, by reason
 }
 
 // handlerCounts are what one handler counts beside its targets. They outlive a reload.
@@ -52,7 +55,7 @@ const ready = "ready"
 func statuses() []Status {
 	all := []Status{}
 	named := func(name string) *Status {
-		return entry(&all, func(s Status) bool { return s.Name == name }, Status{Name: name})
+		return entry(&all, func(s Status) bool { return s.Name == name }, Status{Name: name, Switch: observe.PositionOf(name)})
 	}
 	for _, kept := range lifecycle.All[handlerCounts]() {
 		s := named(kept.name)
@@ -83,6 +86,7 @@ func (s *targetHealth) addTo(t *TargetStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.Answered, t.Benches = t.Answered+s.answered.Load(), t.Benches+s.benches
+	t.SentEarly += s.sentEarly.Load()
 	for why, n := range s.moves {
 		t.Moves[string(why)] += n
 	}
@@ -99,11 +103,13 @@ func collect(scrape observe.Scrape) {
 		named := scrape.With("name", s.Name)
 		named.Gauge("fallback_waiting", "Requests that wait for a target to come free.", float64(s.Waiting))
 		named.Counter("fallback_refusals_total", "Requests that were refused because no target came free in time.", s.Refused)
+		named.Flag("fallback_switched_off", "1 while an operator has switched the repeats of what may have run off.", s.Switch.Off)
 		named.ByMedium("fallback_replay_bytes", "What recorded request bodies take up.", s.inMemory, s.onDisk)
 		for _, t := range s.Targets {
 			target := named.With("target", t.Name)
-			target.Flag("fallback_benched", "1 from when a target is benched until a probe of it succeeds.", t.State != ready)
+			target.Flag("fallback_benched", "1 from when a target is benched until a request there succeeds.", t.State != ready)
 			target.Counter("fallback_answers_total", "Requests whose client got this target's outcome.", t.Answered)
+			target.Counter("fallback_sent_early_total", "Requests that went to a benched target in place of a long wait.", t.SentEarly)
 			target.Counter("fallback_benches_total", "Times that a target was benched.", t.Benches)
 			for _, why := range reasons {
 				target.With("reason", string(why)).Counter("fallback_moves_total", "Requests that left a target, by why.", t.Moves[string(why)])

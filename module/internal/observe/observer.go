@@ -47,9 +47,6 @@ func (o *Observer) upstream(address string) *upstreamCounts {
 	return u
 }
 
-// SwitchedOff reports that an operator has switched the transport's retries off.
-func (o *Observer) SwitchedOff() bool { return switches.Position(o.meter.name).Off }
-
 // Attempt numbers an attempt for its span.
 func (*Observer) Attempt(ctx context.Context, number int) context.Context {
 	if number == 1 {

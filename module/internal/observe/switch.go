@@ -25,7 +25,7 @@ const SwitchPath = "/retry/switch"
 // SwitchCommand is what an operator asks.
 type SwitchCommand struct {
 	State string `json:"state"`          // "off" or "on"
-	Name  string `json:"name,omitempty"` // empty for all transports
+	Name  string `json:"name,omitempty"` // empty for all
 	For   string `json:"for,omitempty"`  // with "off": the duration after which it ends by itself
 }
 
@@ -35,14 +35,28 @@ type SwitchPosition struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Switches let an operator turn retries off in a running process, by the name of a transport. The zero value has all on.
+// Switches let an operator turn retries off in a running process, by the name of a transport or a fallback. The zero value has all on.
 type Switches struct {
 	mu        sync.Mutex
 	positions atomic.Pointer[map[string]*SwitchPosition] // copied on write; the empty name is for those without their own
 }
 
-// switches are the ones that the transports obey. They outlast a reload.
+// switches are the ones that the transports and fallbacks obey. They outlast a reload.
 var switches Switches
+
+// Switch is the one that the transports and fallbacks of one name obey.
+type Switch struct{ name string }
+
+// KeepSwitch returns the switch of a name, which the admin API accepts until holder is released.
+func KeepSwitch(holder *lifecycle.Holder, name string) *Switch {
+	return lifecycle.Keep(holder, name, &Switch{name})
+}
+
+// Off takes no lock.
+func (s *Switch) Off() bool { return PositionOf(s.name).Off }
+
+// PositionOf returns that of the switch for a name.
+func PositionOf(name string) SwitchPosition { return switches.Position(name) }
 
 // Position returns that of one name. It takes no lock.
 func (b *Switches) Position(name string) SwitchPosition {
@@ -99,8 +113,8 @@ func (b *Switches) change(edit func(map[string]*SwitchPosition)) {
 // serveSwitch answers with the position of each name's switch. A POST moves it first.
 func serveSwitch(req *http.Request) (map[string]SwitchPosition, error) {
 	var names []string
-	for _, m := range lifecycle.All[meter]() {
-		names = append(names, m.name)
+	for _, s := range lifecycle.All[Switch]() {
+		names = append(names, s.name)
 	}
 	if req.Method == http.MethodPost {
 		if err := moveSwitch(req.Body, names); err != nil {
@@ -126,7 +140,7 @@ func moveSwitch(body io.Reader, names []string) (err error) {
 		return fmt.Errorf("state: %q is not accepted; want off or on", c.State)
 	}
 	if c.Name != "" && !slices.Contains(names, c.Name) {
-		return fmt.Errorf("name: no transport is called %q; want one of %q", c.Name, slices.Sorted(slices.Values(names)))
+		return fmt.Errorf("name: no transport or fallback is called %q; want one of %q", c.Name, slices.Sorted(slices.Values(names)))
 	}
 	var lasts time.Duration
 	if c.For != "" {

@@ -27,9 +27,9 @@ type Fallback struct {
 	Status config.List `json:"status,omitzero"`
 	// More methods that are always safe to repeat.
 	AssumeIdempotent config.List `json:"assume_idempotent,omitzero"`
-	// How long a target is skipped after three failures in a row. Default: 10s.
+	// How long a target is skipped after three failures in a row that are its own. Default: 10s.
 	Bench config.Duration `json:"bench,omitempty"`
-	// How long one request may wait, in all, for a target to come free. Default: 30s.
+	// How long one request may wait, in all: for a target to come free, and inside the targets. Default: 30s.
 	MaxWait config.Duration `json:"max_wait,omitempty"`
 	// Limits on the recording of request bodies.
 	Replay config.Replay `json:"replay,omitzero"`
