@@ -241,3 +241,55 @@ func TestAnUnknownPresetListsTheKnownOnes(t *testing.T) {
 	_, err := policy.New(policy.Config{Presets: []string{"../openai"}})
 	assert.ErrorContains(t, err, "anthropic")
 }
+
+func TestADeadKeyIsToldFromABadRequest(t *testing.T) {
+	const (
+		noCredit = "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing to upgrade or purchase credits."
+		unknown  = ": Extra inputs are not permitted"
+	)
+	saying := func(message string) string { return fmt.Sprintf(`{"error":{"message":%q}}`, message) }
+	because := func(reason string) string {
+		return fmt.Sprintf(`{"error": {"details": [{"locale": "en-US"}, {"reason": %q}]}}`, reason)
+	}
+	for preset, isDead := range map[string]map[string]bool{
+		"anthropic": {
+			saying(noCredit): true,
+			saying("This organization has been disabled."):                                                                 true,
+			saying("You have reached your specified workspace API usage limits."):                                          true,
+			saying("You have reached your specified API usage limits. You will regain access on 2030-04-01 at 00:00 UTC."): true,
+
+			saying("max_tokens: Field required"):         false,
+			saying("Unexpected value " + noCredit):       false,
+			saying(noCredit + unknown):                   false,
+			saying(noCredit + "\n" + unknown):            false,
+			saying(noCredit + strings.Repeat("a", 1000)): false,
+		},
+		"gemini": {
+			because("API_KEY_INVALID"):                        true,
+			because("API_KEY_EXPIRED"):                        true,
+			"[" + because("API_KEY_INVALID") + "]":            true,
+			"[" + saying("Please pass a valid API key") + "]": true,
+
+			because("RESOURCE_PROJECT_INVALID"):                                          false,
+			saying(`Unknown name "API_KEY_INVALID"`):                                     false,
+			saying("Unknown name Please pass a valid API key"):                           false,
+			saying("Please pass a valid API key is no field"):                            false,
+			`{"error":{"details":[{"fieldViolations":[{"reason":"API_KEY_INVALID"}]}]}}`: false,
+		},
+		"openai": {
+			`{"error":{"code":"billing_hard_limit_reached"}}`: true,
+			`{"error":{"code":"billing_not_active"}}`:         true,
+
+			`{"error":{"code":"unknown_parameter","param":"billing_not_active"}}`: false,
+		},
+	} {
+		set := compile(t, policy.Config{Presets: []string{preset}})
+		for body, dead := range isDead {
+			d, want := decide(set, answered("POST", 400), body), policy.NoMatch
+			if dead {
+				want = policy.Denied
+			}
+			assert.Equal(t, []any{want, dead, dead}, []any{d.Reason, d.Refused, d.Vouched}, body)
+		}
+	}
+}

@@ -1,7 +1,8 @@
 # The Anthropic API. With this preset, an Anthropic-Ratelimit-*-Reset header is the longest wait and not the
 # shortest: it says when a bucket that fills all the time is full again. A copy of this file lacks that.
 # Sources: https://platform.claude.com/docs/en/api/errors, the stream events in
-# github.com/anthropics/anthropic-sdk-go, and the error details in the API's reference.
+# github.com/anthropics/anthropic-sdk-go, and the error details in the API's reference. The messages of a 400 are from
+# responses, as at https://github.com/anthropics/claude-code/issues/4208 and https://github.com/anthropics/claude-code/issues/9384
 apiVersion: caddy-retry/v1
 kind: Policy
 metadata: {name: anthropic}
@@ -46,6 +47,16 @@ spec:
         input.response.json('error.details.error_code') == 'contract_spend_limit_reached' ||
         input.response.json('error.details.error_code') == 'enforced_spend_limit_reached' &&
         input.response.header('retry-after') == ''
+    anthropic-dead-key:
+      description: >-
+        A spent balance, a usage limit and a disabled organization are a 400 that only its message tells from
+        a bad request. A complaint about a field starts with the field's name, which the caller chooses, and goes on after a colon.
+      on: [http.*.error, http.post.error]
+      status: 400
+      action: deny
+      rule: >-
+        input.response.json('error.message').matches(
+          '^(Your credit balance is too low|You have reached your specified (workspace )?API usage limits|This organization has been disabled)([^:]|:\\d){0,200}$')
     anthropic-no-permission:
       on: http.*.error
       status: [401, 403]

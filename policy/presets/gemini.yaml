@@ -1,6 +1,7 @@
 # The Gemini API, and Gemini on Vertex AI.
 # Sources: the retried statuses in google.golang.org/genai, RetryInfo and QuotaFailure in google/rpc/error_details.proto,
-# and a response with its quota names at https://github.com/google-gemini/gemini-cli/issues/8437
+# ErrorReason in google/api/error_reason.proto, a response with its quota names at
+# https://github.com/google-gemini/gemini-cli/issues/8437, and one for an expired key at https://github.com/google-gemini/gemini-cli/issues/4430
 apiVersion: caddy-retry/v1
 kind: Policy
 metadata: {name: gemini}
@@ -29,3 +30,14 @@ spec:
       rule: >-
         ['error', '0.error'].exists(at,
           input.response.json(at + '.details.#.violations.#.[quotaId,quotaMetric]').matches('(?i)per_?day'))
+    gemini-dead-key:
+      description: >-
+        A key that is wrong, deleted or expired gets a 400. The OpenAI-compatible endpoint gives no reason, so there
+        the whole message is compared: a part of one may be the caller's own text.
+      on: [http.*.error, http.post.error]
+      status: 400
+      action: deny
+      rule: >-
+        ['error', '0.error'].exists(at,
+          input.response.json(at + '.details.#.reason').matches('[\\[,]"API_KEY_(INVALID|EXPIRED)"[,\\]]') ||
+          input.response.json(at + '.message').matches('^(API key not valid\\. )?Please pass a valid API key\\.?$'))

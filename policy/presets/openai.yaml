@@ -31,17 +31,17 @@ spec:
         (input.response.json('type') in ['error', 'response.failed'] || input.response.json('error') != '' ||
           input.output.matches('(?m)^event: ?error$')) &&
         input.response.json('[code,error.code,error.type,response.error.code]').matches(
-          '"(server_error|server_is_overloaded|server_overloaded|service_unavailable_error|overloaded(_error)?|slow_down|rate_limit_(exceeded|error)|insufficient_quota|credit_balance_exhausted|\\w+_(usage|spend)_limit_exceeded)"')
+          '"(server_error|server_is_overloaded|server_overloaded|service_unavailable_error|overloaded(_error)?|slow_down|rate_limit_(exceeded|error)|insufficient_quota|credit_balance_exhausted|billing_(hard_limit_reached|not_active)|\\w+_(usage|spend)_limit_exceeded)"')
       with: *settings
     openai-out-of-credit:
-      description: A spent balance or spend limit is a 429 too, but no wait ends it.
+      description: A spent balance or spend limit is a 429 too, or a 400, but no wait ends it.
       on: [http.*.error, http.post.error]
-      status: [200, 429]
+      status: [200, 400, 429]
       action: deny
       rule: >-
         (input.response.status != 200 || input.response.header('content-type').lowerAscii().startsWith('text/event-stream')) &&
         input.response.json('[code,error.code,error.type,response.error.code]').matches(
-          '"(insufficient_quota|credit_balance_exhausted|organization_usage_limit_exceeded|(organization|project|api_key)_spend_limit_exceeded)"')
+          '"(insufficient_quota|credit_balance_exhausted|billing_(hard_limit_reached|not_active)|organization_usage_limit_exceeded|(organization|project|api_key)_spend_limit_exceeded)"')
     openai-no-permission:
       on: http.*.error
       status: [401, 403]
