@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
@@ -58,8 +57,8 @@ type Decision struct {
 // Decide says what follows f.
 func (q *Sequence) Decide(f *Failure) Decision {
 	if f.Canceled {
-		throttled := f.Response != nil && f.Response.StatusCode == http.StatusTooManyRequests
-		return Decision{Reason: Canceled, Policy: q.Policy(), Hint: f.Hint(), Refused: throttled}
+		says := q.set.interpretHeaders(f)
+		return Decision{Reason: Canceled, Policy: q.Policy(), Hint: says.hint, Refused: says.refused}
 	}
 	fs := q.set.factsOf(f)
 	by, d := q.choose(fs)

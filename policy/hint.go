@@ -19,12 +19,13 @@ func (f *Failure) Hint() time.Duration {
 	if f.Response == nil {
 		return 0
 	}
-	h := hints{f.Response.Header, f.Now}
-	if hint, ok := h.first(); ok {
-		return hint
-	}
-	return h.bucketsFull()
+	hint, _ := hints{f.Response.Header, f.Now}.read(refilling{})
+	return hint
 }
+
+// refilling names the APIs whose limits are known to fill up all the time. Their reset headers say when
+// a limit is full again, and a request can succeed long before that.
+type refilling struct{ openAI, anthropic bool }
 
 // hints reads each form of hint. Where one form names several spent quotas, the longest wait counts.
 type hints struct {
@@ -32,15 +33,27 @@ type hints struct {
 	now    time.Time
 }
 
-func (h hints) first() (time.Duration, bool) {
-	for _, read := range []func() (time.Duration, bool){
-		h.milliseconds, h.retryAfter, h.rateLimit, h.reset, h.resetByResource,
+// read returns the first hint that it finds. The reset times of a refilling API are no hint, and give full.
+func (h hints) read(apis refilling) (hint, full time.Duration) {
+	found := false
+	for _, form := range []struct {
+		read    func() (time.Duration, bool)
+		refills bool
+	}{
+		{read: h.milliseconds}, {read: h.retryAfter}, {read: h.rateLimit}, {read: h.reset},
+		{h.openAIReset, apis.openAI}, {h.anthropicReset, apis.anthropic},
 	} {
-		if hint, ok := read(); ok {
-			return hint, true
+		if form.refills {
+			wait, _ := form.read()
+			full = max(full, wait)
+		} else if !found {
+			hint, found = form.read()
 		}
 	}
-	return 0, false
+	if !found {
+		return 0, full
+	}
+	return hint, full
 }
 
 func (h hints) get(name string) string { return strings.TrimSpace(h.header.Get(name)) }
@@ -116,8 +129,9 @@ func (h hints) reset() (time.Duration, bool) {
 	return 0, false
 }
 
-func (h hints) resetByResource() (longest time.Duration, found bool) {
-	for _, resource := range []string{"Requests", "Tokens"} {
+// openAIReset is how long OpenAI's spent limits take to fill up completely.
+func (h hints) openAIReset() (longest time.Duration, found bool) {
+	for _, resource := range []string{"Requests", "Tokens", "Project-Tokens"} {
 		if !h.spent("X-RateLimit-Remaining-" + resource) {
 			continue
 		}
@@ -128,18 +142,18 @@ func (h hints) resetByResource() (longest time.Duration, found bool) {
 	return longest, found
 }
 
-// bucketsFull is how long Anthropic's empty buckets take to fill up completely.
-func (h hints) bucketsFull() (longest time.Duration) {
+// anthropicReset is how long Anthropic's empty buckets take to fill up completely.
+func (h hints) anthropicReset() (longest time.Duration, found bool) {
 	for name := range h.header {
 		bucket, ok := strings.CutSuffix(name, "-Reset")
 		if !ok || !strings.HasPrefix(bucket, "Anthropic-Ratelimit-") || !h.spent(bucket+"-Remaining") {
 			continue
 		}
 		if at, err := time.Parse(time.RFC3339, h.get(name)); err == nil {
-			longest = max(longest, h.until(at))
+			longest, found = max(longest, h.until(at)), true
 		}
 	}
-	return longest
+	return longest, found
 }
 
 // until measures from the server's clock if Date shows that ours differs. Date drops the fraction

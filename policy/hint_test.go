@@ -121,6 +121,50 @@ func TestAnthropicsResetIsTheLongestWait(t *testing.T) {
 	assert.Equal(t, 2*time.Second, wait(time.Second, "Retry-After: 2"))
 }
 
+func TestAResetIsTheLongestWaitOnlyUnderItsOwnPreset(t *testing.T) {
+	const backoff = 4 * time.Second
+	openAI := func(limit string) func(time.Duration) []string {
+		return func(full time.Duration) []string {
+			return []string{"x-ratelimit-remaining-" + limit + ": 0", "x-ratelimit-reset-" + limit + ": " + full.String()}
+		}
+	}
+	anthropic := func(full time.Duration) []string {
+		return []string{"anthropic-ratelimit-tokens-remaining: 0", "anthropic-ratelimit-tokens-reset: " + noon.Add(full).Format(time.RFC3339)}
+	}
+	for _, c := range []struct {
+		own, other string
+		headers    func(full time.Duration) []string
+	}{
+		{"openai", "anthropic", openAI("requests")},
+		{"OpenAI", "anthropic", openAI("tokens")},
+		{"openai", "anthropic", openAI("project-tokens")},
+		{"anthropic", "openai", anthropic},
+	} {
+		under := func(presets ...string) *policy.Set {
+			return compile(t, policy.Config{Presets: presets, Settings: settings(t, "initial_delay 4s", "random_jitter 0")})
+		}
+		hintAndWait := func(set *policy.Set, status int, full time.Duration, more ...string) []time.Duration {
+			d := decide(set, answered("GET", status, append(more, c.headers(full)...)...), "")
+			return []time.Duration{d.Hint, d.Wait.Nominal}
+		}
+		name := c.headers(0)[0]
+		for _, set := range []*policy.Set{under(c.own), under(c.other, c.own)} {
+			assert.Equal(t, []time.Duration{0, backoff}, hintAndWait(set, 429, 6*time.Minute), name)
+			assert.Equal(t, []time.Duration{0, time.Second}, hintAndWait(set, 429, time.Second), name)
+			assert.Equal(t, []time.Duration{0, backoff}, hintAndWait(set, 503, time.Second), name)
+			assert.Equal(t, []time.Duration{2 * time.Second, 2 * time.Second}, hintAndWait(set, 429, time.Second, "Retry-After: 2"), name)
+
+			left := answered("GET", 503, c.headers(time.Minute)...)
+			left.Canceled = true
+			assert.Zero(t, decide(set, left, "").Hint, name)
+		}
+		for _, set := range []*policy.Set{under(), under(c.other)} {
+			assert.Equal(t, []time.Duration{9 * time.Second, 9 * time.Second}, hintAndWait(set, 429, 9*time.Second), name)
+			assert.Equal(t, []time.Duration{time.Second, backoff}, hintAndWait(set, 429, time.Second), name)
+		}
+	}
+}
+
 func FuzzHint(f *testing.F) {
 	for _, seed := range []string{"0", "1.5", "1e9", "6m0s", `"a";r=0;t=5`, "Mon, 04 Mar 2030 12:00:09 GMT", "9999-12-31T23:59:59Z"} {
 		f.Add(seed, "Mon, 01 Jan 0001 00:00:00 GMT")

@@ -51,13 +51,8 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	if unread {
 		return says, true
 	}
-	if h := (hints{f.Response.Header, f.Now}); says.hint == 0 && s.refilling {
-		says.hint, _ = h.first()
-		if f.status == http.StatusTooManyRequests {
-			says.ceiling = h.bucketsFull()
-		}
-	} else if says.hint == 0 {
-		says.hint = f.Hint()
+	if says.hint == 0 {
+		says.hint, says.ceiling = s.headerWaits(f.Failure)
 	}
 	if f.BeforeContent { // the stream had begun, so the provider may bill it
 		return says, false
@@ -72,6 +67,25 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	says.vouched = voucher.found != nil && !voucher.undecided()
 	says.refused = says.vouched || f.status == http.StatusTooManyRequests
 	return says, voucher.finding == needsBody
+}
+
+// interpretHeaders reads a response whose client has left, so that its body cannot be read.
+func (s *Set) interpretHeaders(f *Failure) (says meaning) {
+	if f.Response == nil {
+		return meaning{}
+	}
+	says.refused = f.Response.StatusCode == http.StatusTooManyRequests
+	says.hint, _ = s.headerWaits(f)
+	return says
+}
+
+// headerWaits reads the least wait from a response's headers, and for a 429 one that is sure to be enough.
+func (s *Set) headerWaits(f *Failure) (hint, ceiling time.Duration) {
+	hint, full := hints{f.Response.Header, f.Now}.read(s.refilling)
+	if f.Response.StatusCode != http.StatusTooManyRequests {
+		return hint, 0
+	}
+	return hint, full
 }
 
 // ownHint runs retry_after. m may be nil.

@@ -55,8 +55,7 @@ type Set struct {
 	vouchers   []*matcher // the presets' policies and denies whose match means "not carried out"
 	doubters   []*matcher // their other denies for a 429, after which a part may have been carried out
 
-	// refilling says that the API's buckets fill up all the time, so that a reset time is no hint.
-	refilling bool
+	refilling refilling
 
 	lowStatus  []StatusRange // where a status below 400 can be a failure
 	idempotent []string
@@ -79,7 +78,7 @@ func New(c Config) (*Set, error) {
 		}
 		s.preludes = []*matcher{{name: "stream", events: []event{{httpType, wildcard}}, prelude: prelude}}
 	}
-	s.refilling = slices.ContainsFunc(c.Presets, func(name string) bool { return strings.EqualFold(name, "anthropic") })
+	s.refilling = refilling{openAI: c.hasPreset("openai"), anthropic: c.hasPreset("anthropic")}
 	for _, method := range c.AssumeIdempotent {
 		if method == wildcard {
 			faults = append(faults, errors.New("a * is not a method; name each one, such as POST"))
@@ -105,6 +104,10 @@ func New(c Config) (*Set, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (c Config) hasPreset(name string) bool {
+	return slices.ContainsFunc(c.Presets, func(given string) bool { return strings.EqualFold(given, name) })
 }
 
 // matchers gathers the policies of every source, in order of choice, each with what it inherits.

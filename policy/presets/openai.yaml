@@ -1,4 +1,5 @@
-# The OpenAI API.
+# The OpenAI API. With this preset, an X-RateLimit-Reset-* header is the longest wait and not the shortest: it
+# says when a limit that fills all the time is full again. A copy of this file lacks that.
 # Sources: https://developers.openai.com/api/docs/guides/error-codes and, for the events and the codes
 # in them, the package responses and SessionTurnErrorCode in github.com/openai/openai-go/v3.
 apiVersion: caddy-retry/v1
