@@ -54,6 +54,12 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	if says.hint == 0 {
 		says.hint, says.ceiling = s.headerWaits(f.Failure)
 	}
+	switch futile := findAny(s.hintless, f); {
+	case futile.finding == needsBody:
+		return says, true
+	case futile.found != nil && !futile.undecided():
+		says.hint = 0
+	}
 	if f.BeforeContent { // the stream had begun, so the provider may bill it
 		return says, false
 	}
@@ -75,7 +81,9 @@ func (s *Set) interpretHeaders(f *Failure) (says meaning) {
 		return meaning{}
 	}
 	says.refused = f.Response.StatusCode == http.StatusTooManyRequests
-	says.hint, _ = s.headerWaits(f)
+	if !says.refused || len(s.hintless) == 0 { // Otherwise only the body could tell whether the hint counts.
+		says.hint, _ = s.headerWaits(f)
+	}
 	return says
 }
 

@@ -11,6 +11,10 @@ import (
 //go:embed presets/*.yaml
 var presetFiles embed.FS
 
+// tooLargeDeny names the deny whose response concerns only its own request. Its hint is dropped, because the
+// cool-down and the fallback would make other requests wait for it.
+const tooLargeDeny = "openai-request-too-large"
+
 // PresetNames lists the presets.
 func PresetNames() []string {
 	entries, _ := presetFiles.ReadDir("presets") // embedded, so it is there

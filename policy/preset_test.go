@@ -23,6 +23,7 @@ type presetCase struct {
 const (
 	events    = "Content-Type: text/event-stream"
 	secondary = `{"message":"You have exceeded a secondary rate limit."}`
+	tooLarge  = `{"code":"rate_limit_exceeded","message":"Request too large for gpt-4o in organization org-a on tokens per min (TPM): Limit 30000, Requested 35064."}`
 )
 
 // asking gives f's request a query and headers.
@@ -47,6 +48,8 @@ func presetCases() map[string][]presetCase {
 			{"usage limit", answered("POST", 429), `{"error":{"code":"organization_usage_limit_exceeded"}}`, policy.Denied},
 			{"spend limit", answered("POST", 429), `{"error":{"code":"organization_spend_limit_exceeded"}}`, policy.Denied},
 			{"project's limit", answered("POST", 429), `{"error":{"code":"project_spend_limit_exceeded"}}`, policy.Denied},
+			{"too large", answered("POST", 429), `{"error":` + tooLarge + `}`, policy.Denied},
+			{"a rate limit that quotes that", answered("POST", 429), `{"error":{"message":"Rate limit reached for Request too large"}}`, retried},
 			{"an error event without stream", answered("POST", 200, events), "data: {\"error\":{\"type\":\"server_error\"}}\n\n", policy.NotIdempotent},
 			{"a stored response that failed", answered("GET", 200), `{"error":{"code":"server_error"}}`, policy.Success},
 			{"bad key", answered("POST", 401), `{"error":{"type":"invalid_request_error"}}`, policy.Denied},
@@ -290,6 +293,35 @@ func TestADeadKeyIsToldFromABadRequest(t *testing.T) {
 				want = policy.Denied
 			}
 			assert.Equal(t, []any{want, dead, dead}, []any{d.Reason, d.Refused, d.Vouched}, body)
+		}
+	}
+}
+
+func TestARequestThatIsTooLargeMakesNobodyWait(t *testing.T) {
+	const body = `{"error":` + tooLarge + `}`
+	set := compile(t, policy.Config{Presets: []string{"openai"}})
+	for _, headers := range [][]string{
+		{"Retry-After: 20"},
+		{"Retry-After-Ms: 20000", "X-Should-Retry: true"},
+		{"Retry-After: 20", "X-Should-Retry: false"},
+		{"X-RateLimit-Remaining: 0", "X-RateLimit-Reset: 20"},
+	} {
+		d := decide(set, answered("POST", 429, headers...), body)
+		assert.Equal(t, []any{policy.Denied, time.Duration(0), true}, []any{d.Reason, d.Hint, d.Vouched}, headers)
+		assert.Equal(t, 20*time.Second, decide(set, answered("POST", 429, headers...), `{"error":{"code":"insufficient_quota"}}`).Hint, headers)
+
+		left := answered("POST", 429, headers...)
+		left.Canceled = true
+		assert.Zero(t, decide(set, left, body).Hint, headers)
+	}
+
+	for _, event := range []string{body, `{"type":"error",` + tooLarge[1:], `{"type":"response.failed","response":` + body + `}`} {
+		held := answered("POST", 200, events, "Retry-After: 20")
+		require.True(t, set.AwaitContent(held, strings.NewReader(data(`{"type":"response.created"}`, event)), 1<<10))
+		for _, f := range []*policy.Failure{held, answered("POST", 200, events, "Retry-After: 20")} {
+			d := decide(set, f, data(event))
+			assert.Equal(t, policy.Denied, d.Reason, event)
+			assert.Zero(t, d.Hint, event)
 		}
 	}
 }

@@ -54,6 +54,7 @@ type Set struct {
 	preludes   []*matcher // those with a prelude rule
 	vouchers   []*matcher // the presets' policies and denies whose match means "not carried out"
 	doubters   []*matcher // their other denies for a 429, after which a part may have been carried out
+	hintless   []*matcher // their denies whose match means that no wait helps, whatever the headers say
 
 	refilling refilling
 
@@ -156,6 +157,9 @@ func (s *Set) add(m *matcher, selected bool) {
 		s.vouchers = append(s.vouchers, m)
 	} else if m.origin == fromPreset && m.deny && HasStatus(m.status, http.StatusTooManyRequests) {
 		s.doubters = append(s.doubters, m)
+	}
+	if m.origin == fromPreset && m.name == tooLargeDeny {
+		s.hintless = append(s.hintless, m)
 	}
 	switch {
 	case !selected:

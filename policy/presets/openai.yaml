@@ -43,6 +43,16 @@ spec:
         (input.response.status != 200 || input.response.header('content-type').lowerAscii().startsWith('text/event-stream')) &&
         input.response.json('[code,error.code,error.type,response.error.code]').matches(
           '"(insufficient_quota|credit_balance_exhausted|billing_(hard_limit_reached|not_active)|organization_usage_limit_exceeded|(organization|project|api_key)_spend_limit_exceeded)"')
+    openai-request-too-large:
+      description: >-
+        A request that needs more than the whole limit has the code of a rate limit, but fails after any wait.
+        The preset also drops its hint, which would hold up requests that fit. A copy of this file keeps the hint.
+      on: [http.*.error, http.post.error]
+      status: [200, 429]
+      action: deny
+      rule: >-
+        (input.response.status != 200 || input.response.header('content-type').lowerAscii().startsWith('text/event-stream')) &&
+        ['message', 'error.message', 'response.error.message'].exists(at, input.response.json(at).startsWith('Request too large'))
     openai-no-permission:
       on: http.*.error
       status: [401, 403]
