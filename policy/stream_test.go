@@ -21,6 +21,10 @@ func hasContent(set *policy.Set, stream io.Reader, limit int64) bool {
 func TestPresetsKnowTheirPreludes(t *testing.T) {
 	chunk := func(choice string) string { return `{"object":"chat.completion.chunk","choices":[` + choice + `]}` }
 	block := func(content string) string { return `{"type":"content_block_start","content_block":` + content + `}` }
+	item := func(step, item string) string {
+		return `{"type":"response.output_item.` + step + `","item":` + item + `}`
+	}
+	part := func(of, part string) string { return `{"type":"response.` + of + `_part.added","part":` + part + `}` }
 	for preset, isContent := range map[string]map[string]bool{
 		"openai": {
 			`{"type":"response.created"}`:           false,
@@ -35,6 +39,24 @@ func TestPresetsKnowTheirPreludes(t *testing.T) {
 			chunk(`{"delta":{"role":"assistant","tool_calls":[{"id":"a"}]}}`): true,
 			chunk(`{"delta":{"role":"assistant"},"finish_reason":"stop"}`):    true,
 			"[DONE]": true,
+
+			item("added", `{"type":"message","role":"assistant","content":[ ]}`):         false,
+			item("added", `{"type":"reasoning","summary":[]}`):                           false,
+			item("done", `{"type":"reasoning","summary":[],"encrypted_content":"gAAA"}`): false,
+			part("content", `{"type":"output_text","text":"","annotations":[]}`):         false,
+			part("content", `{"type":"refusal","refusal":""}`):                           false,
+			part("reasoning_summary", `{"type":"summary_text","text":""}`):               false,
+			`{"choices":[],"usage":null,"prompt_filter_results":[{"prompt_index":0}]}`:   false,
+
+			item("added", `{"type":"message","content":[{"type":"output_text","text":"Hi"}]}`): true,
+			item("done", `{"type":"reasoning","summary":[{"text":"Hm"}]}`):                     true,
+			item("added", `{"type":"function_call","name":"get_weather","arguments":""}`):      true,
+			item("added", `{"type":"mcp_call"}`):                                               true,
+			part("content", `{"type":"output_text","text":"Hi"}`):                              true,
+			part("content", `{"type":"refusal","refusal":"No"}`):                               true,
+			part("content", `{"type":"audio","data":"AAAA"}`):                                  true,
+			`{"choices":[],"usage":{"total_tokens":9}}`:                                        true,
+			`{"choices":[],"error":{"code":"server_error"}}`:                                   true,
 		},
 		"anthropic": {
 			`{"type":"ping"}`:                          false,

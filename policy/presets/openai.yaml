@@ -15,6 +15,13 @@ spec:
       action: retry
       prelude: >-
         input.response.json('type') in ['response.created', 'response.queued', 'response.in_progress', 'keepalive'] ||
+        input.response.json('type') in ['response.output_item.added', 'response.output_item.done'] &&
+        input.response.json('item.type') in ['message', 'reasoning'] &&
+        input.response.json('item.content.0') == '' && input.response.json('item.summary.0') == '' ||
+        input.response.json('type') in ['response.content_part.added', 'response.reasoning_summary_part.added'] &&
+        input.response.json('part.type') in ['output_text', 'refusal', 'reasoning_text', 'summary_text'] &&
+        input.response.json('part.text') == '' && input.response.json('part.refusal') == '' ||
+        input.response.json('choices.#') == '0' && input.response.json('error') == '' && input.response.json('usage') == '' ||
         input.response.json('choices.0.delta.role') != '' && input.response.json('error') == '' &&
         input.response.json('choices.#') == '1' && input.response.json('choices.0.finish_reason') == '' &&
         input.response.json('choices.0.delta|@values|@ugly').matches('^\\[(("assistant"|""|null|\\[\\]),?)*\\]$') &&
