@@ -97,6 +97,31 @@ func TestPoliciesSeeTheFirstEventThatIsNoPrelude(t *testing.T) {
 	}
 }
 
+func TestGeminisErrorAsTheFirstEventIsAFailure(t *testing.T) {
+	const bare = "{\n  \"error\": {\n    \"code\": 503\n  }\n}"
+	set := compile(t, policy.Config{Presets: []string{"gemini"}})
+	for stream, want := range map[string]policy.Reason{
+		data(`{"error":{"code":503,"status":"UNAVAILABLE"}}`):                                    retried,
+		data(`[{"error":{"code":500}}]`):                                                         retried,
+		data(`{"error":{"code":429,"details":[{"retryDelay":"41s"}]}}`):                          policy.RetryAfterTooLong,
+		data(`{"error":{"code":429,"details":[{"violations":[{"quotaId":"RequestsPerDay"}]}]}}`): policy.Denied,
+		data(`{"error":{"code":400}}`):                                                           policy.Success,
+		data(`{"candidates":[]}`) + bare:                                                         policy.Success,
+
+		bare:        retried,
+		bare + "\n": retried,
+		": hello\n\n{\"note\":1}\n\n" + bare + "\r\n\r\n": retried,
+	} {
+		held := answered("POST", 200, events)
+		require.True(t, set.AwaitContent(held, strings.NewReader(stream), 1<<10), stream)
+		assert.Equal(t, want, decide(set, held, "").Reason, stream)
+		assert.Equal(t, want, decide(set, answered("GET", 200, events), stream).Reason, stream)
+	}
+	assert.Equal(t, policy.NotIdempotent, decide(set, answered("POST", 200, events), bare).Reason, "the model may have begun")
+	sequence := set.Begin()
+	assert.Equal(t, policy.Success, sequence.Decide(answered("POST", 200)).Reason, "no other 200 is read")
+}
+
 func TestAnEventThatWasCutOffIsNoContent(t *testing.T) {
 	set := compile(t, policy.Config{})
 	const start = "data: {\"a\":1}\n"

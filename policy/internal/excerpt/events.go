@@ -6,6 +6,8 @@ import (
 	"iter"
 	"net/http"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // Events yields each event of a stream as soon as it is whole, within limit bytes before and after decoding.
@@ -44,10 +46,11 @@ func newEventReader(stream io.Reader) *eventReader {
 // Comments, and blocks that only set an id or a retry time, are not events.
 func (r *eventReader) next() (event Excerpt, err error) {
 	var lines, data []string
-	for named := false; err == nil; {
+	named := false
+	for err == nil {
 		var line string
 		line, err = r.line()
-		if line == "" && (named || data != nil) {
+		if line == "" && (named || data != nil || isBareError(lines)) {
 			break
 		}
 		field, value, _ := strings.Cut(line, ":")
@@ -64,7 +67,18 @@ func (r *eventReader) next() (event Excerpt, err error) {
 		}
 		lines = append(lines, line)
 	}
+	if data == nil && isBareError(lines) {
+		data = lines
+	}
 	return Excerpt{strings.Join(lines, "\n"), strings.Join(data, "\n")}, err
+}
+
+// isBareError reports a JSON error that stands in a stream without "data:" before it, as Gemini's can.
+func isBareError(lines []string) bool {
+	if len(lines) == 0 || !strings.HasPrefix(lines[0], "{") {
+		return false
+	}
+	return gjson.Get(strings.Join(lines, "\n"), "@valid.error").IsObject()
 }
 
 func (r *eventReader) line() (string, error) {
