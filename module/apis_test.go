@@ -83,6 +83,14 @@ func TestAHintThatNoPolicyReadPausesNobody(t *testing.T) {
 	assert.Equal(t, "ok", c.Call("GET", "/").Body)
 }
 
+func TestARequestThatIsTooLargePausesNobody(t *testing.T) {
+	t.Parallel()
+	u := caddytest.StartUpstream(t, caddytest.Answer(429, `{"error":{"message":"Request too large for gpt-4o"}}`, "Retry-After: 20"), ok)
+	c := start(t, proxy(u.Addr, "preset openai; cooldown {; max_wait 0s; }"))
+	assert.Equal(t, "1 denied", c.Call("POST", "/").Header.Get("Retry"))
+	assert.Equal(t, "ok", c.Call("POST", "/").Body)
+}
+
 func TestAFirstEventTimeoutThatCannotEndIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	c := start(t, under("/a", proxy(closedPort(t), "name a; stream {; first_event_timeout 45s; max_hold 1m; }")),
