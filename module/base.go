@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
@@ -13,10 +14,17 @@ import (
 )
 
 // base makes one attempt with the wrapped transport.
-type base struct{ inner http.RoundTripper }
+type base struct {
+	inner    http.RoundTripper
+	observer *observe.Observer
+}
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
+	sent := time.Now()
 	res, err := observe.Traced(b.inner, req)
+	if res != nil {
+		b.observer.Answered(req, sent, res.StatusCode)
+	}
 	if dial, ok := errors.AsType[reverseproxy.DialError](err); ok {
 		return nil, newDialError(req.Context(), err.Error(), dial)
 	}

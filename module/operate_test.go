@@ -1,8 +1,10 @@
 package module_test
 
 import (
+	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,6 +38,75 @@ func TestTheStatusPutsTheWorstFirstAndSaysWhatIsWrong(t *testing.T) {
 	assert.InDelta(t, 1, c.Metric("caddy_retry_broken_total"), 0)
 	assert.InDelta(t, 1, c.Metric("caddy_retry_in_flight"), 0)
 	assert.Regexp(t, `^NAME.*\nworn .*1 ended as cooling_down.*\ntorn .*1 broke off midway\nhung .*no answer for .*\nfine .* -\n`,
+		caddytest.Run(t, "", "retry-status", "--address", c.Admin).Stdout)
+}
+
+func TestTheStatusShowsALockoutButNotOneWrongToken(t *testing.T) {
+	t.Parallel()
+	rejected := caddytest.Answer(401, `{"error":{"type":"invalid_request_error"}}`)
+	c := start(t,
+		under("/fine", proxy(caddytest.StartUpstream(t, ok, rejected).Addr, "name fine; preset openai")),
+		under("/locked", proxy(caddytest.StartUpstream(t, rejected).Addr, "name locked")))
+	for range 12 {
+		c.Call("GET", "/fine")
+		c.Call("GET", "/locked")
+	}
+	c.Call("GET", "/fine/another")
+
+	assert.JSONEq(t, `[[11, null], [0, 12]]`, gjson.Get(c.Ask("/retry/upstreams"), "[[0.denied_credentials,0.lockout],[1.denied_credentials,1.lockout.answers]]").Raw)
+	assert.Regexp(t, `^NAME.*\nlocked .*only 401 or 403 for .*, 12 in a row\nfine .* -\n`, caddytest.Run(t, "", "retry-status", "--address", c.Admin).Stdout)
+}
+
+// lateReader has its end after a delay.
+type lateReader time.Duration
+
+func (delay lateReader) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(delay))
+	return 0, io.EOF
+}
+
+func TestTheStatusShowsASlowdownOnlyIfTheUpstreamsHeaderIsLate(t *testing.T) {
+	t.Parallel()
+	const delay, usualAnswers, lateAnswers = time.Second, 20, 12
+	u := caddytest.StartUpstream(t, func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.RawQuery {
+		case "body":
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(delay)
+		case "header":
+			time.Sleep(delay)
+		}
+		ok(w, r)
+	})
+	options := map[string]string{"body": "", "header": "", "upload": "", "waiting": "; limit {; concurrency 1; }"}
+	var site []string
+	for name, more := range options {
+		site = append(site, under("/"+name, proxy(u.Addr, "name "+name+more)))
+	}
+	c := start(t, site...)
+	for name := range options {
+		for range usualAnswers {
+			c.Call("GET", "/"+name)
+		}
+	}
+
+	var calls sync.WaitGroup
+	calls.Go(func() { c.Call("GET", "/waiting?body") })
+	require.Eventually(t, func() bool { return len(u.Hits("/waiting")) > usualAnswers }, caddytest.Patience, time.Millisecond)
+	for range lateAnswers {
+		for _, path := range []string{"/body?body", "/header?header", "/waiting"} {
+			calls.Go(func() { assert.Equal(t, 200, c.Call("GET", path).Status) })
+		}
+		calls.Go(func() {
+			caddytest.Send(t, caddytest.HTTP1, "POST", c.URL+"/upload", io.MultiReader(strings.NewReader("a"), lateReader(delay)))
+		})
+	}
+	calls.Wait()
+	time.Sleep(time.Second) // Every round is over by then.
+
+	slow := gjson.Get(c.Ask("/retry/upstreams"), "#(slowdown.median_seconds>0.9)#.name")
+	assert.JSONEq(t, `["header"]`, slow.Raw)
+	assert.Regexp(t, `^NAME.*\nheader .*slow for .*, answers take 1.*s, usually \d+ms\nbody .* -\nupload .* -\nwaiting .* -\n`,
 		caddytest.Run(t, "", "retry-status", "--address", c.Admin).Stdout)
 }
 

@@ -72,7 +72,7 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 func (t *Transport) transportConfig(policies *policy.Set) transport.Config {
 	v := t.values
 	return transport.Config{
-		Base: &base{t.inner}, Policies: policies,
+		Base: &base{t.inner, t.observer}, Policies: policies,
 		AttemptTimeout: v.AttemptTimeout, TotalTimeout: v.TotalTimeout, AttemptHeader: v.AttemptHeader,
 		Replay: v.Replay, InspectLimit: v.InspectLimit, InspectTimeout: v.InspectTimeout,
 		DisableBudget: !v.Budget.On, Hedge: v.Hedge, DisableResume: !v.Resume, HoldResponse: v.HoldResponse,

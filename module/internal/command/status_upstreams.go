@@ -38,6 +38,10 @@ func troublesOf(s observe.UpstreamStatus) (found []trouble) {
 			if s.ServerErrors > 0 {
 				add(share(s.ServerErrors), "%d failed with no policy to match", s.ServerErrors)
 			}
+		case policy.Denied: // A wrong token is its caller's own trouble, unless there is a lockout.
+			if others := n - s.DeniedCredentials; others > 0 {
+				add(share(others), "%d ended as %s", others, reason)
+			}
 		case policy.Canceled:
 			add(share(n)/2, "%d left before their answer", n)
 		default:
@@ -49,6 +53,12 @@ func troublesOf(s observe.UpstreamStatus) (found []trouble) {
 	}
 	if s.UnansweredSeconds >= 1 { // a slow API is not a hung one, so the weight grows with the wait
 		add(min(1, s.UnansweredSeconds/30), "no answer for %s", Seconds(s.UnansweredSeconds))
+	}
+	if l := s.Lockout; l != nil {
+		add(1, "only 401 or 403 for %s, %d in a row", Seconds(l.ForSeconds), l.Answers)
+	}
+	if d := s.Slowdown; d != nil { // Every request is late, but none is lost.
+		add(0.4, "slow for %s, answers take %s, usually %s", Seconds(d.ForSeconds), latency(d.MedianSeconds), latency(d.UsualSeconds))
 	}
 	if s.RetriedShare >= 0.05 {
 		add(s.RetriedShare/10, "%.0f%% need a retry", 100*s.RetriedShare)
@@ -85,6 +95,14 @@ func harm(s observe.UpstreamStatus) (sum float64) {
 // Seconds writes a time for people.
 func Seconds(n float64) string {
 	return time.Duration(n * float64(time.Second)).Round(100 * time.Millisecond).String()
+}
+
+// latency is [Seconds] for a time that may be only some milliseconds.
+func latency(seconds float64) string {
+	if seconds < 1 {
+		return fmt.Sprintf("%.0fms", 1000*seconds)
+	}
+	return Seconds(seconds)
 }
 
 func printUpstreams(out io.Writer, all []observe.UpstreamStatus) error {

@@ -43,6 +43,8 @@ type upstreamCounts struct {
 	observer  atomic.Pointer[Observer] // the latest to use it
 	recent    window
 	flights   flights
+	lockout   lockoutDetector
+	slowdown  slowdownDetector
 }
 
 func newMeter(name string) *meter {

@@ -86,6 +86,9 @@ func (o *Observer) countTroubled(end transport.Outcome) {
 	if end.Reason == policy.NoMatch && (end.Failure.Status == 0 || end.Failure.Status >= http.StatusInternalServerError) {
 		last.recent.current().serverErrors.Add(1)
 	}
+	if end.Reason == policy.Denied && rejectsCredentials(end.Failure.Status) {
+		last.recent.current().deniedCredentials.Add(1)
+	}
 	succeeded := end.Reason == policy.Success
 	if !succeeded && end.Failure.Kind != "" && end.Reason != policy.Canceled && !end.Refused {
 		last.recent.failed(failureLabel(end.Failure))

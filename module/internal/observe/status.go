@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -31,6 +32,10 @@ type UpstreamStatus struct {
 	ServerErrors int64                   `json:"unmatched_errors"` // those with no_match that were not a 4xx
 	Refused      int64                   `json:"refused"`          // by us, and not by the upstream
 	Broken       int64                   `json:"broken"`           // responses that broke off after they were handed on
+
+	DeniedCredentials int64           `json:"denied_credentials"` // the requests with the reason denied that got a 401 or 403
+	Lockout           *LockoutStatus  `json:"lockout"`            // null if there is none now
+	Slowdown          *SlowdownStatus `json:"slowdown"`           // null if there is none now
 
 	InFlight          int     `json:"in_flight"`
 	OldestSeconds     float64 `json:"oldest_seconds"`     // of those in flight
@@ -64,6 +69,10 @@ func (m *meter) status() (all []UpstreamStatus) {
 		s := m.newStatus(label)
 		u.recent.addTo(s)
 		u.flights.addTo(s)
+		s.Lockout = u.lockout.status(time.Now())
+		if label != otherUpstream { // The times of different upstreams cannot be compared.
+			s.Slowdown = u.slowdown.status(time.Now())
+		}
 		controls := cmp.Or(u.observer.Load(), new(Observer)).controls
 		if controls.Budget != nil && label != otherUpstream {
 			s.Budget = new(BudgetStatus)

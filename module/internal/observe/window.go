@@ -10,7 +10,10 @@ import (
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-const windowMinutes = 5
+const (
+	windowMinutes = 5
+	windowLength  = windowMinutes * time.Minute
+)
 
 // window is the counts of the present minute and the four before it.
 type window struct {
@@ -24,6 +27,7 @@ type minute struct {
 	number                        int64 // since 1970
 	requests, retried, saved      atomic.Int64
 	broken, refused, serverErrors atomic.Int64
+	deniedCredentials             atomic.Int64
 	reasons                       map[policy.Reason]int64 // the window's lock guards it
 	failures                      map[string]int64        // by status or kind; the window's lock guards it
 }
@@ -68,6 +72,7 @@ func (w *window) addTo(s *UpstreamStatus) {
 		if minuteNow()-m.number < windowMinutes {
 			s.Requests, s.Retried, s.Saved = s.Requests+m.requests.Load(), s.Retried+m.retried.Load(), s.Saved+m.saved.Load()
 			s.Broken, s.Refused, s.ServerErrors = s.Broken+m.broken.Load(), s.Refused+m.refused.Load(), s.ServerErrors+m.serverErrors.Load()
+			s.DeniedCredentials += m.deniedCredentials.Load()
 			for reason, n := range m.reasons {
 				s.Reasons[reason] += n
 			}
