@@ -79,6 +79,10 @@ func TestASlowdownShows(t *testing.T) {
 		tr.steady(2600*ms, 200, 16*ms)
 		tr.steady(5*time.Second, 200, 512*ms)
 		assert.NotNil(t, tr.slowdown())
+		tr.steady(1400*ms, 200, 16*ms)
+		assert.Nil(t, tr.slowdown())
+		tr.steady(5*time.Second, 200, 512*ms)
+		assert.NotNil(t, tr.slowdown(), "the start of the first slow-down has not become usual")
 	})
 	withTraffic(t, "against recent times, not those of hours ago", func(t *testing.T, tr traffic) {
 		tr.answer(1000, 10*time.Second, 200, 512*ms)
