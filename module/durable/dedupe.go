@@ -148,6 +148,7 @@ func conflict(w http.ResponseWriter, r *http.Request, state dedupe.State, id str
 	}
 	if answer.RetryAfter == 0 {
 		w.Header().Set("X-Should-Retry", "false")
+		w.Header().Set("Stripe-Should-Retry", "false")
 	}
 	w.Header().Set("Retry-Key-Id", id)
 	answer.Message += " The key's id is " + id + "."

@@ -54,6 +54,7 @@ func TestWhatARepeatFinds(t *testing.T) {
 				repeat := p.post(path, "", "Idempotency-Key: "+path)
 				assert.Equal(t, c.finds, summary(repeat), path)
 				assert.Equal(t, repeat.Status == 409, repeat.Header.Get("X-Should-Retry") == "false", path)
+				assert.Equal(t, repeat.Header["X-Should-Retry"], repeat.Header["Stripe-Should-Retry"], path)
 				assert.Equal(t, c.finds == runs, len(u.Hits(path)) > 1, path)
 				assert.Equal(t, path, u.Hits(path)[0].Header.Get("Idempotency-Key"))
 			}
@@ -72,6 +73,7 @@ func TestAnOperatorFreesAKeyAfterACrash(t *testing.T) {
 		awaitHits(t, u, "/", 1)
 		busy := p.post("/", "10", key)
 		assert.Equal(t, "409 request_in_progress 1", summary(busy)+" "+busy.Header.Get("Retry-After"))
+		assert.Empty(t, busy.Header.Get("X-Should-Retry")+busy.Header.Get("Stripe-Should-Retry"))
 		id := busy.Header.Get("Retry-Key-Id")
 		assert.Equal(t, 409, p.admin("DELETE", "/retry/keys/default/"+id).Status)
 		p.Kill()
