@@ -199,3 +199,32 @@ func TestA429ThatATransportHasRetriedIsARefusalWhateverTheList(t *testing.T) {
 	assert.Equal(t, "503", summary(p.post("/", "body", key)))
 	assert.Equal(t, "200 ok", summary(p.post("/", "body", key)))
 }
+
+// The scope leaves the token out. In the default one a fresh token is another caller, whose request runs anyway.
+func TestA401FreesTheKeyUnlessTheRequestMayStillRun(t *testing.T) {
+	t.Parallel()
+	const scope = "retry_dedupe {; scope {header.Tenant}; %s; }; "
+	expired := answer(401, "expired")
+	for name, c := range map[string]struct {
+		options, inside string
+		steps           []http.HandlerFunc
+		finds           string
+	}{
+		"by default":        {"", "reverse_proxy APP", []http.HandlerFunc{expired}, "201 charge 1"},
+		"with another list": {"refusals 429", "reverse_proxy APP", []http.HandlerFunc{expired}, "401 expired"},
+		"after a reset": {
+			"", "reverse_proxy APP {; transport retry {; assume_idempotent POST; }; }", []http.HandlerFunc{caddytest.Drop, expired}, "409 outcome_unknown",
+		},
+		"kept by a queue": {"", queueTo("APP", "wait 25s"), []http.HandlerFunc{expired}, "409 outcome_unknown"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := caddytest.StartUpstream(t, append(c.steps, charges())...)
+			p := start(t, "", lines(scope+"%s", c.options, strings.Replace(c.inside, "APP", u.Addr, 1)))
+			p.post("/", "10", key, "Tenant: t", "Authorization: stale")
+			for range 2 {
+				assert.Equal(t, c.finds, summary(p.post("/", "10", key, "Tenant: t", "Authorization: fresh")))
+			}
+		})
+	}
+}

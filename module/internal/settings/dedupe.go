@@ -30,7 +30,7 @@ type Dedupe struct {
 	TTL config.Duration `json:"ttl,omitempty"`
 	// How long a repeat waits for the first request. Default: 30s.
 	MaxWait config.Duration `json:"max_wait,omitempty"`
-	// Statuses that mean "not carried out", which free the key; or none. Default: 429.
+	// Statuses that mean "not carried out", which free the key; or none. Default: 401 and 429.
 	Refusals config.List `json:"refusals,omitzero"`
 	Limits
 	// Says that the upstream honours the key too, so an unknown outcome may run again. Default: off.
@@ -80,7 +80,7 @@ func (d *Dedupe) Compile() (*DedupeValues, error) {
 		Require: check.Enabled("require", string(d.Require)), UpstreamDedupes: check.Enabled("upstream_dedupes", string(d.UpstreamDedupes)),
 		TTL:      cmp.Or(check.Duration("ttl", string(d.TTL), option.AboveZero), 24*time.Hour),
 		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(d.MaxWait), option.OrZero), 30*time.Second)),
-		Refusals: failureStatus(check, "refusals", d.Refusals, "429"),
+		Refusals: failureStatus(check, "refusals", d.Refusals, "401", "429"),
 	}
 	v.MaxBody, v.MaxResponse = d.compile(check)
 	check.Note("name", CheckName(v.Name))
