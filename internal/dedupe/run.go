@@ -6,7 +6,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
-// Run is the right to send a request once. Exactly one of its methods must be called.
+// Run is the right to send a request once. Exactly one of its methods must be called,
+// except that End may be called again to correct the state and to start the key's time afresh.
 type Run struct {
 	keys    *Keys
 	request Request

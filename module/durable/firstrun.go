@@ -45,8 +45,16 @@ func (f firstRun) serve(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 	answer := message.NewBuffer()
 	defer answer.Release()
 	recorder := run.Recorder(w, answer, v.MaxResponse)
+	defer recorder.Close()
 	settle := func(err error) { settled.Do(func() { f.settle(recorder.Result(err), answer) }) }
 	recorder.OnComplete = func() { settle(nil) } // Otherwise a crash could lose an answer that the client has.
+	recorder.OnOverflow = func() {               // The rest goes at the client's pace, and repeats need not wait for it.
+		if f.whyNoAnswer(recorder.Result(nil)) != "" {
+			settle(nil)
+			return
+		}
+		f.claim.End(dedupe.TooLarge) // The key is settled again at the end, since the response may yet break off.
+	}
 	err := subroute.Serve(next, recorder, r.WithContext(run.Context))
 	settle(err)
 	return subroute.PassOn(err)
@@ -74,12 +82,10 @@ func outliving(client context.Context) (context.Context, context.CancelFunc) {
 
 // settle stores the upstream's answer for the request's repeats. Without one, the key is freed or its outcome is unknown.
 func (f firstRun) settle(result subroute.Recorded, body *replay.Buffer) {
-	answer := result.Response
+	answer, cause := result.Response, f.whyNoAnswer(result)
 	switch {
-	case answer == nil, result.HeldBack, result.Kind != policy.KindStatus && answer.Status >= http.StatusBadRequest:
-		f.withoutAnswer(result.Level, "no answer came")
-	case policy.HasStatus(f.handler.values.Refusals, answer.Status):
-		f.withoutAnswer(result.Level, "an attempt before the refusal may have been carried out")
+	case cause != "":
+		f.withoutAnswer(result.Level, cause)
 	case result.BrokeOff, answer.Status == http.StatusSwitchingProtocols:
 		f.withoutAnswer(outcome.MayHaveRun, "the response broke off")
 	case answer.Truncated:
@@ -89,6 +95,17 @@ func (f firstRun) settle(result subroute.Recorded, body *replay.Buffer) {
 		message.DropCookies(answer)
 		f.claim.Answer(answer, body.Lend())
 	}
+}
+
+// whyNoAnswer is empty if the response is the upstream's answer to the request, however its body ends.
+func (f firstRun) whyNoAnswer(result subroute.Recorded) (cause string) {
+	switch answer := result.Response; {
+	case answer == nil, result.HeldBack, result.Kind != policy.KindStatus && answer.Status >= http.StatusBadRequest:
+		return "no answer came"
+	case policy.HasStatus(f.handler.values.Refusals, answer.Status):
+		return "an attempt before the refusal may have been carried out"
+	}
+	return ""
 }
 
 func (f firstRun) withoutAnswer(level outcome.Level, cause string) {

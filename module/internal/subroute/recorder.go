@@ -17,9 +17,11 @@ import (
 type Recorder struct {
 	// OnComplete, if set, is called before the last bytes of a response that has stated its length go to the client.
 	OnComplete func()
+	// OnOverflow, if set, is called when a body passes the limit before its stated end. From then on writes wait for the client.
+	OnOverflow func()
 
 	run            *Run
-	client         http.ResponseWriter
+	client         *relay
 	header, before http.Header
 	limit          int64
 
@@ -29,19 +31,25 @@ type Recorder struct {
 	declared int64 // the Content-Length, or -1
 }
 
-// Recorder passes the response on to client, and goes on recording when that has left. The header that client
-// has already is no part of the response. If client is nil, a response is cut off once it has passed the limit.
-// What does not fit in body is past the limit too.
+// Recorder passes the response on to client. Up to the limit it records at the routes' pace, whether client reads slowly,
+// not at all, or has left. The header that client has already is no part of the response. If client is nil, a response is
+// cut off once it has passed the limit; if not, Close must follow. What does not fit in body is past the limit too.
 func (r *Run) Recorder(client http.ResponseWriter, body *replay.Buffer, limit int64) *Recorder {
-	w := &Recorder{run: r, client: client, body: body, header: http.Header{}, limit: limit, declared: -1}
+	w := &Recorder{run: r, body: body, header: http.Header{}, limit: limit, declared: -1}
 	if client != nil {
-		w.header, w.before = client.Header(), client.Header().Clone()
+		w.client = newRelay(client, body)
+		w.header, w.before = w.client.header, client.Header().Clone()
 	}
 	return w
 }
 
 // Header is part of [http.ResponseWriter].
-func (w *Recorder) Header() http.Header { return w.header }
+func (w *Recorder) Header() http.Header {
+	if w.client != nil {
+		return w.client.Header()
+	}
+	return w.header
+}
 
 // WriteHeader is part of [http.ResponseWriter].
 func (w *Recorder) WriteHeader(status int) {
@@ -55,10 +63,14 @@ func (w *Recorder) WriteHeader(status int) {
 // Write is part of [http.ResponseWriter].
 func (w *Recorder) Write(p []byte) (int, error) {
 	w.recordHeader(http.StatusOK)
+	fitted := w.written <= w.limit
 	if _, err := w.body.Write(p[:min(int64(len(p)), max(0, w.limit-w.written))]); err != nil {
 		w.limit = w.body.Size()
 	}
 	w.written += int64(len(p))
+	if w.OnOverflow != nil && fitted && w.written > w.limit && !w.complete() {
+		w.OnOverflow()
+	}
 	w.noteIfComplete()
 	if w.client != nil {
 		_, _ = w.client.Write(p)
@@ -77,11 +89,20 @@ func (w *Recorder) Flush() {
 	if w.response.Status == 0 {
 		w.WriteHeader(http.StatusOK)
 	}
-	_ = http.NewResponseController(w.client).Flush()
+	w.client.Flush()
 }
 
+// Close waits until the client has all that was written, or has left. It comes before the handler returns,
+// and before the body is released.
+func (w *Recorder) Close() { w.client.close() }
+
 // Unwrap is for [http.ResponseController].
-func (w *Recorder) Unwrap() http.ResponseWriter { return w.client }
+func (w *Recorder) Unwrap() http.ResponseWriter {
+	if w.client == nil {
+		return nil
+	}
+	return w.client
+}
 
 // recordHeader takes the first status that is not informational.
 func (w *Recorder) recordHeader(status int) {
@@ -108,8 +129,12 @@ func (w *Recorder) recordHeader(status int) {
 	}
 }
 
+func (w *Recorder) complete() bool {
+	return w.written == w.declared && w.response.Header["Trailer"] == nil
+}
+
 func (w *Recorder) noteIfComplete() {
-	if w.OnComplete != nil && w.written == w.declared && w.response.Header["Trailer"] == nil {
+	if w.OnComplete != nil && w.complete() {
 		w.OnComplete()
 	}
 }

@@ -118,7 +118,11 @@ func (p *PanicError) Error() string {
 }
 
 // Serve runs the routes, and returns a panic of theirs as a [*PanicError].
-func Serve(routes caddyhttp.Handler, w http.ResponseWriter, req *http.Request) (err error) {
+func Serve(routes caddyhttp.Handler, w http.ResponseWriter, req *http.Request) error {
+	return catchPanic(func() error { return routes.ServeHTTP(w, req) })
+}
+
+func catchPanic(f func() error) (err error) {
 	defer func() {
 		switch value := recover(); value {
 		case nil:
@@ -128,7 +132,7 @@ func Serve(routes caddyhttp.Handler, w http.ResponseWriter, req *http.Request) (
 			err = &PanicError{value, debug.Stack()}
 		}
 	}()
-	return routes.ServeHTTP(w, req)
+	return f()
 }
 
 // Crash returns the panic behind an error from [Serve], unless there was none or it was only an abort.
