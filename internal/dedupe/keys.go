@@ -55,9 +55,10 @@ func (k *Keys) Stop() {
 // Request is a request with a key.
 type Request struct {
 	Name string
-	// ID is the hash of the name, the caller and the key. Fingerprint is that of what a repeat must repeat.
-	ID, Fingerprint string
-	TTL, MaxWait    time.Duration
+	// ID is the hash of the name, the caller and the key.
+	ID           string
+	Fingerprint  store.Fingerprint
+	TTL, MaxWait time.Duration
 	// RerunUnknown says that an unknown outcome may run again.
 	RerunUnknown bool
 }
@@ -99,7 +100,7 @@ func (k *Keys) look(r Request) (f Finding, free bool, err error) {
 	case err != nil:
 	case !found, expiresAt.Valid && expiresAt.V <= k.store.Now().UnixMilli():
 		return f, true, nil
-	case fingerprint != r.Fingerprint:
+	case !r.Fingerprint.Matches(fingerprint):
 		return Finding{Mismatch: true}, false, nil
 	case f.State == Unknown && r.RerunUnknown:
 		return Finding{}, true, nil
@@ -127,8 +128,9 @@ func (k *Keys) take(r Request, reused bool) (Finding, error) {
 			VALUES ($1, $2, $3, 'running', $4, $5, $6)
 			ON CONFLICT (id) DO UPDATE
 			SET fingerprint = $3, state = 'running', run = $4, instance = $5, ttl = $6, expires_at = NULL, sealed = NULL
-			WHERE retry_keys.expires_at <= $7 OR ($8 AND retry_keys.state = 'unknown' AND retry_keys.fingerprint = $3)`,
-			r.ID, r.Name, r.Fingerprint, run.token, k.store.Instance(), r.TTL.Milliseconds(), k.store.Now().UnixMilli(), r.RerunUnknown)
+			WHERE retry_keys.expires_at <= $7 OR ($8 AND retry_keys.state = 'unknown' AND retry_keys.fingerprint IN ($9, $10))`,
+			r.ID, r.Name, k.store.HashToKeep(r.Fingerprint), run.token, k.store.Instance(), r.TTL.Milliseconds(), k.store.Now().UnixMilli(),
+			r.RerunUnknown, r.Fingerprint.Exact, r.Fingerprint.Form)
 		if err != nil || taken == 0 || !reused {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
-var payment = Request{Name: "n", ID: "id", Fingerprint: "10 euros", TTL: time.Hour, MaxWait: time.Minute}
+var payment = Request{Name: "n", ID: "id", Fingerprint: store.Fingerprint{Exact: "10 euros"}, TTL: time.Hour, MaxWait: time.Minute}
 
 func open(t *testing.T, at store.Location, orphans *atomic.Int32) *Keys {
 	t.Helper()
@@ -133,7 +133,7 @@ func TestAKeyExpiresButNotWhileItRuns(t *testing.T) {
 			n, err := k.Unsettled("n")
 			return err == nil && n == 0
 		}, time.Minute, 10*time.Millisecond)
-		brief.Fingerprint, brief.MaxWait = "20 euros", time.Minute
+		brief.Fingerprint.Exact, brief.MaxWait = "20 euros", time.Minute
 		assert.NotNil(t, claim(t, k, brief).Run)
 	})
 }

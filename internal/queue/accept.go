@@ -25,7 +25,7 @@ type Keys struct {
 	// Unique is the same for a request and its repeats, which must also have the same Fingerprint.
 	// The first is stored. Any others are forms under which the same key may have been stored earlier.
 	Unique      []string
-	Fingerprint string
+	Fingerprint store.Fingerprint
 	// Revive lets a repeat take the place of a request that is dead, and so be delivered.
 	Revive bool
 }
@@ -114,7 +114,7 @@ func (a *admission) findFirst(tx *store.Tx) error {
 			return err
 		case !found:
 			continue
-		case fingerprint != a.keys.Fingerprint:
+		case !a.keys.Fingerprint.Matches(fingerprint):
 			a.refusal = ErrMismatch
 			return nil
 		}
@@ -175,7 +175,7 @@ func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
 	}
 	var unique, fingerprint sql.Null[string]
 	if len(a.keys.Unique) > 0 {
-		unique, fingerprint = a.hashed("unique", a.keys.Unique[0]), some(a.keys.Fingerprint)
+		unique, fingerprint = a.hashed("unique", a.keys.Unique[0]), some(a.engine.store.HashToKeep(a.keys.Fingerprint))
 	}
 	_, err = tx.Get([]any{&d.seq}, `INSERT INTO retry_deliveries
 		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at)

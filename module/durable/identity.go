@@ -30,7 +30,7 @@ func scopeOf(r *http.Request, scope []*message.Template) (hash string, vague boo
 var defaultScope = message.NewTemplates("scope", settings.Caller, zap.NewNop())
 
 // fingerprint hashes what a repeat must repeat. It is stored, so what goes into it cannot change.
-func fingerprint(r *http.Request, body replay.Content, vagueScope bool) (string, error) {
+func fingerprint(r *http.Request, body replay.Content, vagueScope bool) (store.Fingerprint, error) {
 	sender := ""
 	if vagueScope { // these may be all that tells two callers apart
 		sender = strings.Join(r.Header["Cookie"], "; ")
@@ -41,7 +41,14 @@ func fingerprint(r *http.Request, body replay.Content, vagueScope bool) (string,
 	method, target := message.Original(r)
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname()) // instances differ in their ports
 	hash, err := store.HashContent(body)
-	return store.Hash(method, host, target.EscapedPath(), target.RawQuery, sender, hash), err
+	if err != nil {
+		return store.Fingerprint{}, err
+	}
+	f := store.Fingerprint{Exact: store.Hash(method, host, target.EscapedPath(), target.RawQuery, sender, hash)}
+	if form, ok := hashForm(r.Header, body); ok {
+		f.Form = store.Hash(method, host, target.EscapedPath(), target.RawQuery, sender, "form", form)
+	}
+	return f, nil
 }
 
 // unquote reads a key as the IETF's draft writes it, which is a structured string, or else as it is.
