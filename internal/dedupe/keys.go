@@ -87,6 +87,18 @@ func (k *Keys) Claim(ctx context.Context, r Request) (f Finding, err error) {
 }
 
 func (k *Keys) look(r Request) (f Finding, free bool, err error) {
+	f, err = store.ReadSealed(func() (found Finding, err error) {
+		found, free, err = k.read(r)
+		return found, err
+	})
+	if f.State == Answered && errors.Is(err, store.ErrDamaged) { // The request has run, and no later try will tell with what result.
+		k.store.Log.Error("a stored answer is damaged", "name", r.Name, "id", r.ID)
+		return Finding{State: Unknown}, false, nil
+	}
+	return f, free, err
+}
+
+func (k *Keys) read(r Request) (f Finding, free bool, err error) {
 	var fingerprint string
 	var sealed []byte
 	var expiresAt sql.Null[int64]
@@ -106,10 +118,6 @@ func (k *Keys) look(r Request) (f Finding, free bool, err error) {
 		return Finding{}, true, nil
 	case f.State == Answered:
 		f.Answer, err = store.Unseal[store.Response](k.store, store.KindAnswer, r.ID, sealed)
-		if errors.Is(err, store.ErrDamaged) { // The request has run, and no later try will tell with what result.
-			k.store.Log.Error("a stored answer is damaged", "name", r.Name, "id", r.ID)
-			return Finding{State: Unknown}, false, nil
-		}
 	}
 	return f, false, err
 }

@@ -137,3 +137,17 @@ func TestAKeyExpiresButNotWhileItRuns(t *testing.T) {
 		assert.NotNil(t, claim(t, k, brief).Run)
 	})
 }
+
+func TestAnAnswerIsDamagedOnlyIfASecondReadSaysSo(t *testing.T) {
+	k := open(t, storetest.Postgres(t), nil)
+	claim(t, k, payment).Run.Answer(&store.Response{Status: 201}, func() {})
+	require.Equal(t, Answered, claim(t, k, payment).State)
+
+	// Only the second read gives a value that opens, as when the row is encrypted just after the first.
+	exec(t, k, `CREATE SEQUENCE reads`)
+	exec(t, k, `ALTER TABLE retry_keys RENAME TO stored_keys`)
+	exec(t, k, `CREATE VIEW retry_keys AS SELECT id, name, fingerprint, state, run, instance, expires_at,
+		CASE WHEN nextval('reads') = 2 THEN sealed ELSE 'damaged' END AS sealed FROM stored_keys`)
+	assert.Equal(t, Answered, claim(t, k, payment).State)
+	assert.Equal(t, Unknown, claim(t, k, payment).State)
+}

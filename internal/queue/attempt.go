@@ -53,10 +53,7 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 	if d.cutOffTooOften(a.queue.Policies) {
 		return Outcome{Err: errors.New("its attempts keep being cut off by a crash")}, verdict{state: Dead, reason: Interrupted}
 	}
-	request, err := a.read()
-	if errors.Is(err, store.ErrDamaged) { // What was read may have been encrypted, and so replaced, since.
-		request, err = a.read()
-	}
+	request, err := store.ReadSealed(a.read)
 	switch {
 	case errors.Is(err, store.ErrDamaged):
 		return Outcome{Err: err}, verdict{state: Dead, reason: Unreadable}

@@ -39,6 +39,10 @@ func (e *Engine) Await(ctx context.Context, d *Delivery) *Delivery {
 
 // Response returns the answer that ended a delivery, or nil.
 func (e *Engine) Response(d *Delivery) (*store.Response, error) {
+	return store.ReadSealed(func() (*store.Response, error) { return e.readResponse(d) })
+}
+
+func (e *Engine) readResponse(d *Delivery) (*store.Response, error) {
 	var sealed []byte
 	err := e.store.Read(func(tx *store.Tx) error {
 		_, err := tx.Get([]any{&sealed}, `SELECT sealed FROM retry_responses WHERE seq = $1`, d.seq)

@@ -38,6 +38,16 @@ func (s *Store) refusePlain() error {
 	return ErrNoSecret // An instance without one has started, and will read it.
 }
 
+// ReadSealed runs a function that reads a row and unseals its value, and runs it once more if that seems damaged.
+// A plain value does, if its row has been encrypted between the two steps.
+func ReadSealed[T any](read func() (T, error)) (T, error) {
+	value, err := read()
+	if errors.Is(err, ErrDamaged) {
+		return read()
+	}
+	return value, err
+}
+
 // sealedTables selects the primary key, the id and the value of rows, in order of that key from $1.
 var sealedTables = map[string]struct {
 	kind      Kind
