@@ -48,7 +48,8 @@ func ReadSealed[T any](read func() (T, error)) (T, error) {
 	return value, err
 }
 
-// sealedTables selects the primary key, the id and the value of rows, in order of that key from $1.
+// sealedTables are the tables that hold values. Each has the name of its primary key, and a query without a condition
+// that selects that key, the id for which a value is sealed, and the value.
 var sealedTables = map[string]struct {
 	kind      Kind
 	key, rows string
