@@ -107,10 +107,9 @@ func (a *app) join() error {
 
 func (a *app) keepJoining(err error) {
 	logger := caddy.Log().Named(appName)
-	for tries := 0; err != nil; tries++ {
-		if tries%60 == 0 {
-			logger.Error("the store cannot be opened yet; its requests get 503", zap.Error(err))
-		}
+	throttled := (&observe.Throttle{Interval: time.Minute, Burst: 1}).Wrap(logger)
+	for err != nil {
+		throttled.Error("the store cannot be opened yet; its requests get 503", zap.Error(err))
 		select {
 		case <-a.left:
 			return
