@@ -111,7 +111,7 @@ func (a *acceptor) keys(r *http.Request, body replay.Content) (keys queue.Keys, 
 	keys.Order, _ = a.orderBy.Fill(r)
 	unique, _ := a.uniqueBy.Fill(r)
 	forms := []string{unique}
-	if strings.HasSuffix(strings.ToLower(a.values.UniqueBy), "header.idempotency-key}") {
+	if strings.EqualFold(a.values.UniqueBy, "{http.request.header.Idempotency-Key}") { // In any other value, quotes are data.
 		forms = formsOf(unique)
 	}
 	if unique == "" || len(forms) == 0 {

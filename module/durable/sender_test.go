@@ -61,6 +61,9 @@ func TestAQuotedAndABareKeyAreOne(t *testing.T) {
 	p.load("", queueTo(u.Addr, ""))
 	assert.Equal(t, stored, p.enqueue("/", "", `Idempotency-Key: "k"`))
 	assert.Equal(t, stored, p.enqueue("/", "", `Idempotency-Key: k`))
+
+	p.load("", queueTo(u.Addr, "unique_by {header.Tenant}:{header.Idempotency-Key}"))
+	assert.NotEqual(t, p.enqueue("/", "", `Tenant: "a`, `Idempotency-Key: k"`), p.enqueue("/", "", `Tenant: a`, `Idempotency-Key: k`))
 }
 
 func TestARepeatOfTheDeadIsDeliveredUnlessItWaits(t *testing.T) {
