@@ -16,6 +16,7 @@ import (
 func TestAFirstClientThatStopsReadingHoldsNoKey(t *testing.T) {
 	t.Parallel()
 	large := strings.Repeat("0123456789abcde\n", 1<<20) // No socket or HTTP/2 window takes all of this.
+	withLength := answer(201, large, fmt.Sprint("Content-Length: ", len(large)))
 	withTrailer := func(w http.ResponseWriter, r *http.Request) {
 		answer(201, large, "Trailer: Sum")(w, r)
 		w.Header().Set("Sum", "7")
@@ -24,10 +25,11 @@ func TestAFirstClientThatStopsReadingHoldsNoKey(t *testing.T) {
 		first          http.HandlerFunc
 		options, finds string
 	}{
-		"with a length":     {answer(201, large, fmt.Sprint("Content-Length: ", len(large))), "max_response 16MiB", "201 " + large},
-		"with a trailer":    {withTrailer, "max_response 16MiB", "201 " + large},
-		"too large":         {withTrailer, "", "409 response_too_large"},
-		"too large refusal": {answer(429, large), "", "200 ok"},
+		"with a length":           {withLength, "max_response 16MiB", "201 " + large},
+		"with a trailer":          {withTrailer, "max_response 16MiB", "201 " + large},
+		"too large":               {withTrailer, "", "409 response_too_large"},
+		"too large with a length": {withLength, "", "409 response_too_large"},
+		"too large refusal":       {answer(429, large), "", "200 ok"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

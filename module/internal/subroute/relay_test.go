@@ -132,3 +132,15 @@ func TestAFailureOfTheRelayEndsTheResponse(t *testing.T) {
 		assert.Equal(t, "one", client.Body.String())
 	})
 }
+
+func TestAConnectionIsNotTakenOverWhileItIsWrittenTo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, client := recordFor(t, time.Hour, 100)
+		w.WriteHeader(http.StatusEarlyHints)
+		w.WriteHeader(http.StatusSwitchingProtocols)
+		_, _, err := http.NewResponseController(w).Hijack()
+		assert.ErrorIs(t, err, http.ErrNotSupported, "that is this client's own answer")
+		assert.Equal(t, http.StatusSwitchingProtocols, client.Code)
+		w.Close()
+	})
+}
