@@ -2,9 +2,12 @@ package transport_test
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -242,4 +245,33 @@ func TestARetryThatACooldownWouldRefuseKeepsItsResponse(t *testing.T) {
 		assert.Equal(t, "down", g.body)
 		assert.Equal(t, 2*ms, g.took)
 	})
+}
+
+// limiter takes a hit, and returns how long it should have waited: 0 if it is accepted.
+type limiter func(now time.Time) time.Duration
+
+func fixedWindow(quota int, window, first time.Duration) limiter {
+	used, resets := 0, time.Now().Add(first)
+	return func(now time.Time) time.Duration {
+		for !now.Before(resets) {
+			used, resets = 0, resets.Add(window)
+		}
+		if used++; used > quota {
+			return resets.Sub(now)
+		}
+		return 0
+	}
+}
+
+// limited is an upstream whose hints are rounded up to a unit.
+func limited(take limiter, unit time.Duration) *script {
+	var mu sync.Mutex
+	return play(after(2*ms, func(req *http.Request) (*http.Response, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if wait := take(time.Now()); wait > 0 {
+			return reply(429, "", fmt.Sprint("Retry-After: ", math.Ceil(float64(wait)/float64(unit))*unit.Seconds()))(req)
+		}
+		return ok(req)
+	}))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/proxied"
@@ -67,6 +68,14 @@ func (r *Route) reachable(req *http.Request, res *http.Response) []string {
 // withdrawn reports that the proxy no longer wants the request at this upstream.
 func (r *Route) withdrawn(req *http.Request) bool {
 	return r.Proxied.Withdrawn != nil && r.Proxied.Withdrawn(req)
+}
+
+// draw picks the length of a backoff.
+func (r *Route) draw(w policy.Wait) time.Duration {
+	if r.Proxied.Jitter != nil {
+		return r.Proxied.Jitter(w.Min, w.Max)
+	}
+	return w.Draw()
 }
 
 // pinned is the route of a request that can no longer be handed back.

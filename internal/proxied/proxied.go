@@ -27,4 +27,6 @@ type Facts struct {
 	Disabled func() bool
 	// Stopping ends when the process is about to end, and no request may wait any longer.
 	Stopping context.Context
+	// Jitter picks the length of a backoff in place of chance, so that a simulation can be repeated.
+	Jitter func(least, most time.Duration) time.Duration
 }

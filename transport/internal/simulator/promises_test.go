@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -110,21 +109,24 @@ var promises = []promise{
 	},
 	{
 		scenario: scenario{name: "a restart is hidden from light traffic", traffic: []phase{{1, 60}}, upstream: func(w world) model {
-			return either(func(now time.Duration, _ bool) bool { return now%(20*second) > 13*second }, refused, w.healthy())
+			return either(func(h hit) bool { return h.now%(20*second) > 13*second }, refused, w.healthy())
 		}},
 		setup: "breaker", rate: 1, success: 100, hits: 1,
 	},
 }
 
-func TestWhatTheControlsAchieve(t *testing.T) {
-	seeds := uint64(1)
+func seedsOfAPromise() uint64 {
 	if *wide {
-		seeds = 20
+		return 20
 	}
+	return 3
+}
+
+func TestWhatTheControlsAchieve(t *testing.T) {
 	for _, p := range promises {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
-			all := pool(t, p.scenario, p.setup, p.rate, seeds)
+			all := pool(t, p.scenario, p.setup, p.rate, seedsOfAPromise())
 			late := all.from(p.from)
 			t.Logf("%v; from %v s: %v", all, p.from, late)
 			assert.GreaterOrEqual(t, all.success(), p.success, "success")

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -61,6 +62,7 @@ func pool(t *testing.T, s scenario, c setup, rate float64, seeds uint64) (all re
 	for seed := range seeds {
 		r := simulate(t, s, c, rate, seed)
 		all.trips, all.hits = append(all.trips, r.trips...), all.hits+r.hits/float64(seeds)
+		all.took, all.answers = all.took+r.took/time.Duration(seeds), r.answers
 	}
 	return all
 }

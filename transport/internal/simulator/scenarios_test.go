@@ -11,6 +11,11 @@ var (
 	long   = []phase{{1, 30}, {2, 10}, {1, 140}}
 )
 
+// strict is an upstream that counts rejected hits against its limit, of which the usual traffic is 85%.
+func strict(window time.Duration, hint hinter) func(world) model {
+	return func(w world) model { return limited(w.strictWindow(1/0.851, window), hint, w.healthy()) }
+}
+
 var (
 	// A limit is for an upstream that has one.
 	statedLimit = []comparison{{"", "limit"}}
@@ -49,6 +54,22 @@ var scenarios = []scenario{
 	{name: "shallow token bucket", traffic: rush, upstream: func(w world) model {
 		return limited(w.tokenBucket(1.4, 100*ms), exactly, w.healthy())
 	}},
+	{name: "fixed window of a minute", traffic: []phase{{1, 70}, {2, 20}, {1, 210}}, rates: [2]float64{1, 100}, upstream: func(w world) model {
+		return limited(w.fixedWindow(1.25, time.Minute), inSeconds, w.healthy())
+	}},
+	{name: "fixed window, no hint", traffic: rush, upstream: func(w world) model {
+		return limited(w.fixedWindow(1.4, second), unhinted, w.healthy())
+	}},
+	{name: "fixed window, far away", traffic: rush, upstream: func(w world) model {
+		return far(limited(w.fixedWindow(1.4, second), inSeconds, w.healthy()))
+	}},
+	{name: "strict window", traffic: steady, upstream: strict(second, stating(second))},
+	{name: "strict window, no hint", traffic: steady, upstream: strict(second, unhinted)},
+	{name: "strict window, rush", traffic: rush, upstream: func(w world) model {
+		return far(limited(w.strictWindow(1.4, second), inSeconds, w.healthy()))
+	}},
+	{name: "a limit by cost", traffic: rush, upstream: func(w world) model { return w.byCost(1.4, second, w.healthy()) }},
+	{name: "a limit by cost, deep", traffic: long, rates: [2]float64{1, 300}, upstream: func(w world) model { return w.byCost(1.25, 5*second, w.serve(second)) }},
 	{name: "a limit that dips", traffic: steady, upstream: func(w world) model {
 		return during(3, 8, limited(w.fixedWindow(0.4, second), inSeconds, w.healthy()), limited(w.fixedWindow(2.5, second), inSeconds, w.healthy()))
 	}},
@@ -61,6 +82,7 @@ var scenarios = []scenario{
 
 	{name: "1% strays", also: budget, traffic: steady, upstream: func(w world) model { return w.sometimes(0.01, throttle(second), w.healthy()) }},
 	{name: "12% strays", traffic: steady, upstream: func(w world) model { return w.sometimes(0.12, throttle(second), w.healthy()) }},
+	{name: "20% strays, no hint", traffic: steady, upstream: func(w world) model { return w.sometimes(0.2, throttle(0), w.healthy()) }},
 	{name: "30% strays", traffic: steady, upstream: func(w world) model { return w.sometimes(0.3, throttle(second), w.healthy()) }},
 	{name: "strays with long hints", traffic: steady, upstream: func(w world) model { return w.sometimes(0.05, throttle(20*second), w.healthy()) }},
 	{name: "a blip of 429s", traffic: steady, upstream: func(w world) model { return during(5, 5.7, throttle(second), w.healthy()) }},
@@ -86,5 +108,8 @@ var scenarios = []scenario{
 	{name: "a silence", traffic: steady, timeout: 300 * ms, upstream: func(w world) model { return during(5, 8, silent, w.healthy()) }},
 	{name: "maintenance", traffic: steady, upstream: func(w world) model { return during(5, 9, always(answer{503, quick, 2 * second}), w.healthy()) }},
 	{name: "an outage", traffic: []phase{{1, 60}}, upstream: func(w world) model { return during(5, 25, down, w.healthy()) }},
+	{name: "a brown-out", traffic: steady, timeout: 2 * second, upstream: func(w world) model { return w.brownOut(5, 20, 2*second, down) }},
+	{name: "a brown-out with 429s", traffic: steady, upstream: func(w world) model { return w.brownOut(5, 20, 2*second, throttle(second)) }},
+	{name: "a busy worker", traffic: steady, upstream: func(w world) model { return w.busyWorker(1 / 0.95) }},
 	{name: "a small worker", also: budget, traffic: rush, timeout: 500 * ms, rates: [2]float64{10, 2000}, upstream: func(w world) model { return w.worker(1.45) }},
 }

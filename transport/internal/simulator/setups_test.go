@@ -23,10 +23,18 @@ func (s setup) config(t *testing.T, rate float64) (c transport.Config) {
 		switch word {
 		case "eager":
 			policies.Settings = policy.Settings{MaxAttempts: 6, InitialDelay: new(5 * time.Millisecond)}
+		case "patient":
+			policies.Settings.MaxAttempts = 6
+		case "plain":
+			policies.Settings.MaxAttempts = 1
 		case "unbudgeted":
 			c.DisableBudget = true
 		case "cooldown":
 			c.Cooldown = transport.NewCooldown(transport.CooldownConfig{})
+		case "long-cooldown":
+			c.Cooldown = transport.NewCooldown(transport.CooldownConfig{MaxWait: time.Minute})
+		case "endless-cooldown":
+			c.Cooldown = transport.NewCooldown(transport.CooldownConfig{MaxWait: time.Hour})
 		case "breaker":
 			c.Breaker = transport.NewBreaker(transport.BreakerConfig{})
 		case "hedge":

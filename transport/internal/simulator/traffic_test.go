@@ -1,12 +1,10 @@
-// Package simulator_test sends seeded traffic through the real transport to model upstreams, on a fake
-// clock. The traffic is an open loop: it keeps arriving however slowly it is answered.
+// Package simulator_test sends seeded traffic through the real transport to model upstreams, on a fake clock.
+// One seed gives one result.
 package simulator_test
 
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/proxied"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
@@ -28,7 +27,8 @@ type phase struct{ factor, seconds float64 }
 type scenario struct {
 	name     string
 	upstream func(w world) model
-	traffic  []phase
+	traffic  []phase       // It keeps arriving however slowly it is answered,
+	clients  int           // unless so many clients work through the same requests, each one at a time.
 	odd      float64       // the share of requests that go to one path or come from one tenant; they are not judged
 	oddPath  string        // empty for a tenant, which nothing in the URL's path gives away
 	timeout  time.Duration // the attempt_timeout that a user would set
@@ -36,92 +36,110 @@ type scenario struct {
 	rates    [2]float64    // the lowest and highest at which it makes sense, or zero
 }
 
+// trip is one request.
 type trip struct {
+	number     int
+	odd        bool
+	lot        float64 // from 0 to 1; by this a model tells large requests from small ones
 	sent, took time.Duration
-	ok, odd    bool
+	ok         bool
 }
 
-// result leaves out the odd requests, except from hits.
-type result struct {
-	trips []trip
-	hits  float64 // for each request
+type tripKey struct{}
+
+// run is one scenario with one configuration and one seed.
+type run struct {
+	scenario
+	seed      uint64
+	began     time.Time
+	turns     *turns
+	transport *transport.Transport
+	requests  sync.WaitGroup
 }
 
 func simulate(t *testing.T, s scenario, c setup, rate float64, seed uint64) (r result) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		arrivals := rand.New(rand.NewPCG(seed, 1))
-		w := world{rate: rate, random: rand.New(rand.NewPCG(seed, 2))}
-		base := &server{model: s.upstream(w), began: time.Now()}
+		x := &run{scenario: s, seed: seed, began: time.Now(), turns: newTurns()}
+		base := &server{model: s.upstream(world{rate: rate, random: rand.New(rand.NewPCG(seed, 2))}), began: x.began, turns: x.turns}
 		config := c.config(t, rate)
 		config.Base, config.AttemptTimeout = base, s.timeout
-		tr, err := transport.New(config)
+		var err error
+		x.transport, err = transport.New(config)
 		require.NoError(t, err)
 
-		var begin float64
-		for _, p := range s.traffic {
-			for at := arrivals.ExpFloat64() / (rate * p.factor); at < p.seconds; at += arrivals.ExpFloat64() / (rate * p.factor) {
-				r.trips = append(r.trips, trip{sent: seconds(begin + at), odd: arrivals.Float64() < s.odd})
-			}
-			begin += p.seconds
-		}
-		var group sync.WaitGroup
-		for i := range r.trips {
-			time.Sleep(time.Until(base.began.Add(r.trips[i].sent)))
-			group.Go(func() { r.trips[i].make(t.Context(), tr, cmp.Or(s.oddPath, "/")) })
-		}
-		group.Wait()
-		r.hits = float64(base.hits) / float64(len(r.trips))
+		r.trips = s.plan(rate, rand.New(rand.NewPCG(seed, 1)))
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			x.send(t.Context(), r.trips)
+		}()
+		x.turns.grant(done)
+		r.took, r.answers, r.hits = time.Since(x.began), base.served, float64(len(base.served))/float64(len(r.trips))
 		r.trips = slices.DeleteFunc(r.trips, func(t trip) bool { return t.odd })
 	})
 	return r
 }
 
-func (t *trip) make(ctx context.Context, tr *transport.Transport, oddPath string) {
+// plan draws the requests. They arrive independently of each other, and so in clumps.
+func (s scenario) plan(rate float64, random *rand.Rand) (trips []trip) {
+	gap := random.ExpFloat64
+	if s.clients > 0 { // only their number matters
+		gap = func() float64 { return 1 - 1e-9 }
+	}
+	var begin float64
+	for _, p := range s.traffic {
+		for at := gap() / (rate * p.factor); at < p.seconds; at += gap() / (rate * p.factor) {
+			trips = append(trips, trip{number: len(trips), sent: seconds(begin + at), odd: random.Float64() < s.odd, lot: random.Float64()})
+		}
+		begin += p.seconds
+	}
+	return trips
+}
+
+// send returns when every request has had its answer.
+func (x *run) send(ctx context.Context, trips []trip) {
+	defer x.requests.Wait()
+	idle := make(chan struct{}, x.clients)
+	for i := range trips {
+		next := &trips[i]
+		switch {
+		case x.clients == 0:
+			_ = x.turns.await(ctx, i, time.Until(x.began.Add(next.sent)))
+		case i >= x.clients:
+			<-idle
+			fallthrough
+		default:
+			_ = x.turns.await(ctx, i, 0)
+		}
+		x.requests.Go(func() {
+			x.make(ctx, next)
+			if x.clients > 0 {
+				idle <- struct{}{}
+			}
+		})
+	}
+}
+
+func (x *run) make(ctx context.Context, t *trip) {
 	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Scheme: "http", Host: "api.test:80", Path: "/"}}
 	if t.odd {
-		req.URL.Path, req.URL.RawQuery = oddPath, "odd"
+		req.URL.Path = cmp.Or(x.oddPath, "/")
 	}
-	began := time.Now()
-	res, err := tr.RoundTrip(req.WithContext(ctx))
-	if t.took = time.Since(began); err == nil {
-		t.ok = res.StatusCode == http.StatusOK
-		_ = res.Body.Close()
+	random := rand.New(rand.NewPCG(x.seed, uint64(3+t.number)))
+	route := transport.Route{Upstream: req.URL.Host, Proxied: proxied.Facts{ //nolint:staticcheck // The field is for this module.
+		Jitter: func(least, most time.Duration) time.Duration {
+			return least + time.Duration(random.Float64()*float64(most-least))
+		},
+		// The transport asks this after every wait.
+		Withdrawn: func(*http.Request) bool { return x.turns.await(ctx, t.number, 0) != nil },
+	}}
+	t.sent = time.Since(x.began)
+	got := x.transport.Forward(req.WithContext(context.WithValue(ctx, tripKey{}, t)), route)
+	if t.took = time.Since(x.began) - t.sent; got.Response != nil {
+		t.ok = got.Response.StatusCode == http.StatusOK
+		_ = got.Response.Body.Close()
 	}
 }
 
 func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
-
-// from keeps the requests that were sent after so many seconds.
-func (r result) from(second float64) result {
-	r.trips = slices.DeleteFunc(slices.Clone(r.trips), func(t trip) bool { return t.sent < seconds(second) })
-	return r
-}
-
-func (r result) failures() (n int) {
-	for _, t := range r.trips {
-		if !t.ok {
-			n++
-		}
-	}
-	return n
-}
-
-// success is a percentage.
-func (r result) success() float64 { return 100 - 100*float64(r.failures())/float64(len(r.trips)) }
-
-// millis is a percentile of the times. A request that failed never got its answer, so failing fast gains nothing.
-func (r result) millis(percentile int) float64 {
-	times := make([]float64, len(r.trips))
-	for i, t := range r.trips {
-		if times[i] = t.took.Seconds() * 1000; !t.ok {
-			times[i] = math.Inf(1)
-		}
-	}
-	slices.Sort(times)
-	return times[min(len(times)*percentile/100, len(times)-1)]
-}
-
-func (r result) String() string {
-	return fmt.Sprintf("%6.2f%% p50 %5.0f p95 %5.0f hits %.2f", r.success(), r.millis(50), r.millis(95), r.hits)
-}
