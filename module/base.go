@@ -31,6 +31,12 @@ func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
 	return res, err
 }
 
+// ReturnsWhenCancelled is for [proxied.IsCancellable]. Caddy's FastCGI transport, for one, does not.
+func (b *base) ReturnsWhenCancelled() bool {
+	_, ok := b.inner.(*reverseproxy.HTTPTransport)
+	return ok
+}
+
 // CloseIdleConnections lets a retry leave a silent connection behind.
 func (b *base) CloseIdleConnections() {
 	if inner, ok := b.inner.(*reverseproxy.HTTPTransport); ok {

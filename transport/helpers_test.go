@@ -112,6 +112,9 @@ func (s *script) RoundTrip(req *http.Request) (*http.Response, error) {
 	return next.RoundTrip(req)
 }
 
+// ReturnsWhenCancelled keeps a script's attempts on the caller's goroutine, as those of net/http are. An answer's get their own.
+func (*script) ReturnsWhenCancelled() bool { return true }
+
 // hits returns when each attempt arrived.
 func (s *script) hits() []time.Duration {
 	s.mu.Lock()

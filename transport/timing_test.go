@@ -77,7 +77,7 @@ func TestTotalTimeoutEndsAnAttemptThatIgnoresItsContext(t *testing.T) {
 			time.Sleep(time.Minute)
 			return response(200, late, -1), nil
 		}
-		g := call(t, build(t, transport.Config{Base: play(unavailable, deaf), TotalTimeout: 2 * time.Second}), "GET")
+		g := call(t, build(t, transport.Config{Base: answer(play(unavailable, deaf).RoundTrip), TotalTimeout: 2 * time.Second}), "GET")
 		assert.Equal(t, 2*time.Second, g.took)
 		assert.Equal(t, policy.TimeExhausted, g.Reason)
 		timeout, direct := g.err.(net.Error) //nolint:errorlint // Caddy does not unwrap
@@ -179,7 +179,7 @@ func TestAPostThatTimesOutIsRepeatedOnlyIfItNeverHadAConnection(t *testing.T) {
 		"dialing, and will not end": {connecting(false, deaf), policy.NotIdempotent},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			assert.Equal(t, c.want, call(t, build(t, transport.Config{Base: play(c.first, ok), AttemptTimeout: time.Second}), "POST").Reason)
+			assert.Equal(t, c.want, call(t, build(t, transport.Config{Base: answer(play(c.first, ok).RoundTrip), AttemptTimeout: time.Second}), "POST").Reason)
 			time.Sleep(time.Minute)
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/proxied"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/transport/internal/attempt"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
@@ -31,7 +32,10 @@ func New(c Config) (*Transport, error) {
 		return nil, err
 	}
 	t := &Transport{config: c, controls: c.controls()}
-	t.attempts = attempt.Config{Base: c.Base, Timeout: c.AttemptTimeout, IdleTimeout: c.IdleTimeout, Header: c.AttemptHeader, Context: c.Hooks.Attempt}
+	t.attempts = attempt.Config{
+		Base: c.Base, Cancellable: proxied.IsCancellable(c.Base),
+		Timeout: c.AttemptTimeout, IdleTimeout: c.IdleTimeout, Header: c.AttemptHeader, Context: c.Hooks.Attempt,
+	}
 	t.store = replay.NewStore(replay.Limits(c.Replay), c.Hooks.Buffered, c.Hooks.SpillFailed)
 	return t, nil
 }

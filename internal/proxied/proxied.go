@@ -30,3 +30,13 @@ type Facts struct {
 	// Jitter picks the length of a backoff in place of chance, so that a simulation can be repeated.
 	Jitter func(least, most time.Duration) time.Duration
 }
+
+// IsCancellable reports a base transport that is known to return as soon as the request's context ends.
+// One that wraps another can vouch for it with a method ReturnsWhenCancelled.
+func IsCancellable(base http.RoundTripper) bool {
+	if wrapper, ok := base.(interface{ ReturnsWhenCancelled() bool }); ok {
+		return wrapper.ReturnsWhenCancelled()
+	}
+	_, ok := base.(*http.Transport)
+	return ok
+}

@@ -3,6 +3,7 @@ package attempt
 import (
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/wire"
@@ -22,13 +23,16 @@ type Hedger interface {
 	Took(time.Duration)
 }
 
-// race is an attempt that a timeout or a hedge may overtake. Each runs on a goroutine of its own,
-// because not every transport returns when its context ends.
+// race is an attempt that a timeout or a hedge may overtake. The attempt runs on one goroutine and its referee on another.
 type race struct {
 	sender  *Sender
 	order   Order
 	live    []*runner
 	hedgeAt time.Time // zero once there will be no hedge
+
+	decided  sync.WaitGroup // done once a referee that came late has set these:
+	winner   *Attempt
+	panicked any
 }
 
 type runner struct {
@@ -39,43 +43,79 @@ type runner struct {
 	panicked any
 }
 
+// race keeps the attempt on the caller's goroutine if cancelling it is sure to get that back.
+// Then no other goroutine is needed until a timeout or a hedge is due.
 func (s *Sender) race(o Order) *Attempt {
-	r := race{sender: s, order: o}
-	defer r.abandonLive()
-	first := r.launch(o.Permit, s.Upload.next())
+	r := &race{sender: s, order: o}
+	first := r.enter(o.Permit, s.Upload.next())
 	if o.Hedger != nil && o.Hedger.Delay() > 0 {
 		r.hedgeAt = first.began.Add(o.Hedger.Delay())
 	}
+	if !s.Cancellable || !first.body.abortable() {
+		go first.run(s.Base)
+		return r.referee()
+	}
+	var alarm *time.Timer
+	if at := r.nextAlarm(); !at.IsZero() {
+		r.decided.Add(1)
+		alarm = time.AfterFunc(time.Until(at), r.refereeAside)
+	}
+	first.run(s.Base)
+	if alarm == nil || alarm.Stop() {
+		return r.referee()
+	}
+	if r.decided.Wait(); r.panicked != nil {
+		panic(r.panicked)
+	}
+	return r.winner
+}
+
+func (r *race) refereeAside() {
+	defer r.decided.Done()
+	defer func() { r.panicked = recover() }()
+	r.winner = r.referee()
+}
+
+// referee returns the attempt that counts, and abandons any other.
+func (r *race) referee() *Attempt {
+	defer r.abandonLive()
 	for {
 		done := r.next()
 		if done == nil {
 			continue
 		}
 		r.retire(done)
-		if len(r.live) == 0 || done.Overdue || o.Request.Context().Err() != nil || o.Hedger.Wins(done.Attempt) {
+		if len(r.live) == 0 || done.Overdue || r.order.Request.Context().Err() != nil || r.order.Hedger.Wins(done.Attempt) {
 			return done.Attempt
 		}
 		done.Drop()
 	}
 }
 
-func (r *race) launch(p upstream.Permit, body sentBody) *runner {
+func (r *race) enter(p upstream.Permit, body sentBody) *runner {
 	run := &runner{Attempt: r.sender.prepare(&r.order, p, body, true), returned: make(chan struct{})}
 	r.live = append(r.live, run)
-	base := r.sender.Base
-	go func() {
-		defer close(run.returned)
-		defer func() { run.panicked = recover() }() // the caller may be a server that recovers
-		run.res, run.err = base.RoundTrip(&run.req)
-	}()
 	return run
 }
+
+func (run *runner) run(base http.RoundTripper) {
+	defer close(run.returned)
+	defer func() { run.panicked = recover() }() // it is raised again for the caller, which may be a server that recovers
+	run.res, run.err = base.RoundTrip(&run.req)
+}
+
+func (r *race) nextAlarm() time.Time { return Earlier(r.live[0].deadline(), r.hedgeAt) }
 
 // next waits for one event, and returns the attempt that it ended, if any.
 func (r *race) next() *runner {
 	ctx, oldest, newest := r.order.Request.Context(), r.live[0], r.live[len(r.live)-1]
+	select {
+	case <-oldest.returned: // as nearly always, so no timer is needed
+		return r.collect(oldest)
+	default:
+	}
 	var alarm <-chan time.Time
-	if at := Earlier(oldest.deadline(), r.hedgeAt); !at.IsZero() {
+	if at := r.nextAlarm(); !at.IsZero() {
 		timer := time.NewTimer(time.Until(at))
 		defer timer.Stop()
 		alarm = timer.C
@@ -119,7 +159,9 @@ func (r *race) hedge(now time.Time) {
 	}
 	p, ok, askAgain := r.order.Hedger.Acquire()
 	if ok {
-		r.launch(p, body).Hedge = true
+		second := r.enter(p, body)
+		second.Hedge = true
+		go second.run(r.sender.Base)
 		return
 	}
 	body.close()

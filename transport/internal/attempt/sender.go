@@ -15,9 +15,11 @@ import (
 
 // Config is what the attempts of all requests have in common.
 type Config struct {
-	Base    http.RoundTripper
-	Timeout time.Duration // 0 for none
-	Header  string        // carries the attempt's number, unless empty
+	Base http.RoundTripper
+	// Cancellable says that a round trip of Base returns as soon as its context ends.
+	Cancellable bool
+	Timeout     time.Duration // 0 for none
+	Header      string        // carries the attempt's number, unless empty
 	// IdleTimeout is for the response body; 0 for none.
 	IdleTimeout time.Duration
 	// Context, if set, returns ctx with values added for one attempt, or nil.

@@ -29,6 +29,11 @@ func (b sentBody) abort() {
 	}
 }
 
+// abortable reports that no read of the body can outlast abort. A round trip may wait for one that does.
+func (b sentBody) abortable() bool {
+	return b.reader != nil || b.ReadCloser == nil || b.ReadCloser == http.NoBody
+}
+
 // close ends a body that no round trip has been given.
 func (b sentBody) close() {
 	b.abort()

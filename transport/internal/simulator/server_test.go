@@ -46,3 +46,5 @@ func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return res, nil
 }
+
+func (*server) ReturnsWhenCancelled() bool { return true }
