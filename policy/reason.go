@@ -16,6 +16,7 @@ const (
 	TimeExhausted     Reason = "time_exhausted"       // no time is left for the wait or the attempt
 	RetryAfterTooLong Reason = "retry_after_too_long" // the server's hint exceeds max_retry_after
 	BudgetExhausted   Reason = "budget_exhausted"     // the upstream's retry budget is spent
+	Throttled         Reason = "throttled"            // too many retries after a 429 have failed at the upstream
 	CoolingDown       Reason = "cooling_down"         // the upstream's cool-down outlasts the request
 	BreakerOpen       Reason = "breaker_open"         // the upstream stays down for longer than the request can be held
 	Limited           Reason = "limited"              // a stated limit has no room for the request in time

@@ -124,10 +124,11 @@ func (x *exchange) report(a *attempt.Attempt, d policy.Decision) policy.Decision
 		x.judge.progress.Attempts--
 		d = x.judge.ask(x.req, x.route.Upstream, a, &x.judge.progress)
 	}
-	if d.Reason != policy.Success {
+	if d.Reason == policy.Success {
+		x.hedging.succeeded(a)
+	} else {
 		x.outcome.Failure = failureOf(a, x.route.Upstream)
 	}
-	x.outcome.HedgeWon = x.outcome.HedgeWon || a.Hedge && d.Reason == policy.Success
 	return d
 }
 

@@ -83,6 +83,14 @@ func (h *hedging) Wins(a *attempt.Attempt) bool {
 	return false
 }
 
+// succeeded is told of the attempt that had the success.
+func (h *hedging) succeeded(a *attempt.Attempt) {
+	if h != nil {
+		h.outcome.HedgeWon = h.outcome.HedgeWon || a.Hedge
+		h.quota.Succeeded(a.Hedge)
+	}
+}
+
 // heed applies a deny or a hint that the losing attempt got to the decision on the one that counted.
 func (h *hedging) heed(d policy.Decision) policy.Decision {
 	if h == nil || !onlyTimeIsLeft(d) {

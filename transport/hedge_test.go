@@ -103,9 +103,31 @@ func TestHedgingCutsASlowTailForFewExtraHits(t *testing.T) {
 
 func TestAnUpstreamThatIsSlowForAllGetsATenthMoreAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		upstream := play(after(time.Second, ok))
+		upstream := play(after(time.Minute, ok)) // longer than the delay ever grows
 		crowd(t, build(t, transport.Config{Base: upstream, Hedge: hedgeSoon}), 50, 2000)
 		assert.LessOrEqual(t, len(upstream.hits()), 2220)
+	})
+}
+
+func TestHedgesStopWhereTheyLoseAndComeBackWhereTheyWin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		upstream := new(switchable)
+		tr := build(t, transport.Config{Base: upstream, Hedge: hedgeSoon})
+		hedges := func(requests int) (n int) {
+			for range requests {
+				n += call(t, tr, "GET").Hedges
+			}
+			return n
+		}
+		upstream.become(after(100*ms, ok))
+		assert.Equal(t, 15+4, hedges(1000), "until the delay has passed 100 ms, and then one in 250")
+
+		var took []time.Duration
+		for range 3 {
+			upstream.become(play(hang, ok).RoundTrip)
+			took = append(took, call(t, tr, "GET").took.Round(10*ms))
+		}
+		assert.Equal(t, []time.Duration{100 * ms, 50 * ms, 30 * ms}, took, "each win halves the delay")
 	})
 }
 

@@ -18,7 +18,7 @@ func resultOf(a *attempt.Attempt, d policy.Decision) upstream.AttemptResult {
 	// The hint of a 202 or a redirect concerns only its own request.
 	if r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
 		outcome.Matched(d.Reason) && (r.Status == http.StatusOK || r.Status >= http.StatusBadRequest) {
-		r.Throttle = d.Hint
+		r.Hint, r.Rejected = d.Hint, d.Hint > 0 || r.Status == http.StatusTooManyRequests && d.Reason != policy.Denied
 	}
 	return r
 }

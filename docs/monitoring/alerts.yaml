@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: "{{ $labels.name }} has needed a retry for every ten requests, or more, for an hour"
       - alert: RetryBudgetSpent
-        expr: sum by (name, upstream) (rate(caddy_retry_requests_total{reason="budget_exhausted"}[2m])) > 0
+        expr: sum by (name, upstream) (rate(caddy_retry_requests_total{reason=~"budget_exhausted|throttled"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -55,7 +55,7 @@ func asError(res *http.Response, outcome *transport.Outcome) error {
 // ranOut reports that a policy would have gone on, had the attempts, the time, the hint or the budget allowed it.
 func ranOut(reason policy.Reason) bool {
 	return reason == policy.AttemptsExhausted || reason == policy.TimeExhausted ||
-		reason == policy.RetryAfterTooLong || reason == policy.BudgetExhausted
+		reason == policy.RetryAfterTooLong || reason == policy.BudgetExhausted || reason == policy.Throttled
 }
 
 // ForbidsClientRetries reports that a client's own retries would only multiply ours.
@@ -66,5 +66,6 @@ func ForbidsClientRetries(o *transport.Outcome) bool {
 	case o.Hint > 0: // the client's retry may well succeed, unless we have waited that long already and tried again
 		return o.Reason == policy.AttemptsExhausted && o.Retries > 0 && o.Waited >= o.Hint
 	}
-	return o.Retries > 0 || o.Reason == policy.Denied || o.Reason == policy.AttemptsExhausted || o.Reason == policy.BudgetExhausted
+	return o.Retries > 0 || o.Reason == policy.Denied || o.Reason == policy.AttemptsExhausted ||
+		o.Reason == policy.BudgetExhausted || o.Reason == policy.Throttled
 }

@@ -23,10 +23,10 @@ type Account struct {
 	vacancy  []pass                  // of a probe for "no upstream" that has found one, and so ends with the attempt there
 
 	// These are of the latest attempt.
-	address  string
-	cover    cover
-	spared   bool
-	timedOut bool
+	address string
+	cover   cover
+	spared  bool
+	setback setback
 }
 
 // Open starts the account of a request.
@@ -70,11 +70,19 @@ func (a *Account) Forecast(at Place, backoff time.Duration, latest time.Time) (f
 			f.Refusal = spec.reason
 		}
 	}
-	f.Refusal = cmp.Or(outright, f.Refusal)
-	if f.Refusal == "" && a.pays(at.Address, f) && (!a.tokens.canPay(at.Address) || a.timedOut && a.controls.budget.stalled(at.Address)) {
-		f.Refusal = policy.BudgetExhausted
-	}
+	f.Refusal = cmp.Or(outright, f.Refusal, a.budgetRefusal(at.Address, f))
 	return f
+}
+
+// budgetRefusal is empty if the budget allows a retry.
+func (a *Account) budgetRefusal(address string, f Forecast) policy.Reason {
+	switch stopped := a.controls.budget.stops(address, a.setback); {
+	case stopped && a.setback == throttled && !a.controls.coolsDown:
+		return policy.Throttled
+	case a.pays(address, f) && (!a.tokens.canPay(address) || stopped && a.setback == timedOut):
+		return policy.BudgetExhausted
+	}
+	return ""
 }
 
 // pays reports whether a retry at this address takes a token.
@@ -234,8 +242,8 @@ func (a *Account) Report(p *Permit, r AttemptResult) (spared bool) {
 		a.tokens.sent(r.Delivery)
 	}
 	a.endVacancy()
-	p.stall.report(r, !a.timedOut)
-	a.address, a.timedOut = p.address, r.TimedOut && r.Delivery != wire.Unreached
+	p.strain.report(r, a.setback)
+	a.address, a.setback = p.address, setbackOf(r)
 	a.cover = coversNone
 	for _, each := range p.passes {
 		a.cover = max(a.cover, each.control.report(each, r))

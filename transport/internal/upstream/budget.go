@@ -17,7 +17,7 @@ type Budget struct {
 	config   Allowance
 	buckets  table.Table[string, *bucket] // an upstream without one has all its tokens
 	overflow *bucket                      // for the upstreams that the table has no room for
-	stalls   table.Table[string, *stall]
+	strains  table.Table[string, *strain]
 }
 
 // NewBudget returns a budget in which every bucket is full.
@@ -45,22 +45,22 @@ func (b *Budget) has(upstream string) bool {
 }
 
 // watch notes how many answers an upstream has given, as an attempt goes out. A nil budget notes nothing.
-func (b *Budget) watch(upstream string) stallWatch {
+func (b *Budget) watch(upstream string) strainWatch {
 	if b != nil {
-		if s, ok := b.stalls.Ensure(upstream, func() *stall { return new(stall) }); ok {
-			return stallWatch{s, s.answers.Load()}
+		if s, ok := b.strains.Ensure(upstream, func() *strain { return new(strain) }); ok {
+			return strainWatch{s, s.answers.Load()}
 		}
 	}
-	return stallWatch{}
+	return strainWatch{}
 }
 
-// stalled reports that no timeout may be retried at an upstream. A nil budget never says so.
-func (b *Budget) stalled(upstream string) bool {
+// stops reports that no failure of this kind may be retried at an upstream. A nil budget never says so.
+func (b *Budget) stops(upstream string, kind setback) bool {
 	if b == nil {
 		return false
 	}
-	s, ok := b.stalls.Get(upstream)
-	return ok && s.stalled()
+	s, ok := b.strains.Get(upstream)
+	return ok && (kind == timedOut && s.stall.stalled() || kind == throttled && s.throttle.stops())
 }
 
 // credit notes a success that needed no retry, and returns what that added. A nil budget ignores it.

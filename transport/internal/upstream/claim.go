@@ -98,7 +98,7 @@ func (c *claim) giveBack() {
 
 // use turns the tickets into the permit of an attempt that goes out now.
 func (c *claim) use() Permit {
-	permit := Permit{address: c.at.Address, stall: c.controls.budget.watch(c.at.Address)}
+	permit := Permit{address: c.at.Address, strain: c.controls.budget.watch(c.at.Address)}
 	permit.passes = make([]pass, 0, c.next)
 	for i, g := range c.gates[:c.next] {
 		if g != nil {

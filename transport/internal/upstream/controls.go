@@ -16,6 +16,8 @@ type Controls struct {
 	budget *Budget   // nil if off
 	hedges *Hedges   // nil if off
 	steps  []Control // in the order in which a request passes them
+
+	coolsDown bool // one of them is a cool-down, which sees to the retries after a 429
 }
 
 // maxSteps bounds the controls of one transport, so that a request needs no allocation to keep track of them.
@@ -29,7 +31,8 @@ func New(budget *Budget, hedges *Hedges, controls []Control, listener load.Liste
 	for i := 0; listener != nil && i < len(controls); i++ {
 		controls[i].spec().group.Listen(listener)
 	}
-	return &Controls{budget, hedges, controls}
+	coolsDown := slices.ContainsFunc(controls, func(c Control) bool { return c.spec().subject.Control == load.Cooldown })
+	return &Controls{budget, hedges, controls, coolsDown}
 }
 
 // Place is an upstream, and the quotas that a request uses there.

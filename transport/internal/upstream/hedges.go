@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,12 @@ import (
 const (
 	hedgesPerAttempt = 0.1
 	hedgeBurst       = 20
+
+	// Hedges that lose are load and no help. They raise a doubt, which stretches the delay.
+	freeDoubt     = 8 // stretches nothing
+	doubtPerTwice = 4 // So much more doubles the delay, and one win takes as much away.
+	mostDoubt     = freeDoubt + 6*doubtPerTwice
+	doubtFades    = 250 // attempts, after which it falls by one
 
 	latencyWindow  = 512
 	latencyMinimum = 20 // no percentile is taken of fewer, and it is taken again after this many more
@@ -38,6 +45,7 @@ type hedgeMeter struct {
 	mu       sync.Mutex
 	delay    time.Duration // 0 until it is known
 	tokens   float64
+	doubt    float64
 	used     time.Time
 	recent   []time.Duration
 	recorded int
@@ -51,7 +59,18 @@ func (m *hedgeMeter) begin() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.tokens, m.used = min(m.tokens+hedgesPerAttempt, hedgeBurst), time.Now()
-	return m.delay
+	m.doubt = max(0, m.doubt-1.0/doubtFades)
+	return time.Duration(float64(m.delay) * math.Exp2(max(0, m.doubt-freeDoubt)/doubtPerTwice))
+}
+
+func (m *hedgeMeter) settle(won bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if won {
+		m.doubt = max(0, m.doubt-doubtPerTwice)
+	} else {
+		m.doubt = min(m.doubt+1, mostDoubt)
+	}
 }
 
 // take claims a hedge. An attempt that is refused asks again when it has taken twice as long, and
@@ -101,6 +120,7 @@ type Hedge struct {
 	want    Want
 	meter   *hedgeMeter
 	asks    int
+	sent    bool
 }
 
 // Hedge notes an attempt that may be hedged, and says after how long. That is 0 while it is not known.
@@ -113,7 +133,7 @@ func (a *Account) Hedge(w Want) (h Hedge, after time.Duration) {
 func (h *Hedge) Acquire() (p Permit, ok, askAgain bool) {
 	budget, c := h.account.controls.budget, h.account.claim(h.want)
 	defer c.giveBack()
-	if !budget.has(h.want.Address) || budget.stalled(h.want.Address) || !c.advance() || c.seesTrouble() {
+	if !budget.has(h.want.Address) || budget.stops(h.want.Address, timedOut) || budget.stops(h.want.Address, throttled) || !c.advance() || c.seesTrouble() {
 		return p, false, false
 	}
 	h.asks++
@@ -121,9 +141,16 @@ func (h *Hedge) Acquire() (p Permit, ok, askAgain bool) {
 		return p, false, true
 	}
 	p = c.use()
-	p.hedge = true
+	p.hedge, h.sent = true, true
 	return p, true, false
 }
 
 // Took notes how long an attempt went without response headers.
 func (h *Hedge) Took(d time.Duration) { h.meter.record(d) }
+
+// Succeeded notes which attempt had the success, if there were two.
+func (h *Hedge) Succeeded(byHedge bool) {
+	if h.sent {
+		h.meter.settle(byHedge)
+	}
+}

@@ -12,7 +12,7 @@ import (
 type Permit struct {
 	address string
 	hedge   bool // the hedge quota has paid for it, not the budget
-	stall   stallWatch
+	strain  strainWatch
 	passes  []pass
 }
 
@@ -43,7 +43,8 @@ func (p pass) report(f gate.Feedback) gate.Effect { return p.gate.Report(p.ticke
 type AttemptResult struct {
 	Delivery wire.Delivery
 	Status   int           // 0 after an error
-	Throttle time.Duration // a hint that may speak for the whole upstream
+	Rejected bool          // the answer may speak of a limit for the whole upstream
+	Hint     time.Duration // of a rejection; a 429 may have none
 	Matched  bool          // a policy retries this kind of failure, if not for this request
 	TimedOut bool
 	Last     bool // the request has used up its attempts

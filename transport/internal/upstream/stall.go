@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/caddy-retry/caddy-retry/internal/wire"
 )
 
 const (
@@ -16,16 +14,15 @@ const (
 // stall follows the timeouts at one upstream. One that answers nothing in time has more work than it
 // can do, and goes on with what was given up, so retries would keep it down however few tokens they took.
 type stall struct {
-	answers atomic.Uint64
-	run     atomic.Int32
+	run atomic.Int32
 
 	mu     sync.Mutex
 	latest time.Time // when the latest timeout came
 }
 
-func (s *stall) stalled() bool { return s.run.Load() >= stallRun && !s.Idle() }
+func (s *stall) stalled() bool { return s.run.Load() >= stallRun && !s.idle() }
 
-func (s *stall) Idle() bool {
+func (s *stall) idle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return time.Since(s.latest) >= stallLapse
@@ -43,7 +40,6 @@ func (s *stall) timeOut() {
 
 // answer ends a stall only by degrees: the first answers come while the queue is still nearly too long.
 func (s *stall) answer() {
-	s.answers.Add(1)
 	if s.run.Load() == 0 {
 		return
 	}
@@ -51,22 +47,5 @@ func (s *stall) answer() {
 	defer s.mu.Unlock()
 	if s.run.Add(-1) < stallRun {
 		s.run.Store(0)
-	}
-}
-
-// stallWatch is one attempt's part in a stall. The zero value has none.
-type stallWatch struct {
-	stall   *stall
-	answers uint64 // when it was sent
-}
-
-// report counts a timeout only if nothing was answered meanwhile, and only a request's first in a row.
-func (w stallWatch) report(r AttemptResult, first bool) {
-	switch {
-	case w.stall == nil:
-	case r.Status != 0:
-		w.stall.answer()
-	case r.TimedOut && r.Delivery != wire.Unreached && first && w.stall.answers.Load() == w.answers:
-		w.stall.timeOut()
 	}
 }
