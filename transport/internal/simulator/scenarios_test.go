@@ -9,6 +9,8 @@ var (
 	spike  = []phase{{1, 5}, {1.6, 2}, {1, 33}}
 	rush   = []phase{{1, 3}, {2, 5}, {1, 32}}
 	long   = []phase{{1, 30}, {2, 10}, {1, 140}}
+
+	briefRush = []phase{{1, 15}, {2, 3}, {1, 162}}
 )
 
 // strict is an upstream that counts rejected hits against its limit, of which the usual traffic is 85%.
@@ -68,6 +70,7 @@ var scenarios = []scenario{
 	{name: "strict window, rush", traffic: rush, upstream: func(w world) model {
 		return far(limited(w.strictWindow(1.4, second), inSeconds, w.healthy()))
 	}},
+	{name: "strict window of 10 s", traffic: briefRush, rates: [2]float64{1, 300}, upstream: strict(10*second, stating(second))},
 	{name: "a limit by cost", traffic: rush, upstream: func(w world) model { return w.byCost(1.4, second, w.healthy()) }},
 	{name: "a limit by cost, deep", traffic: long, rates: [2]float64{1, 300}, upstream: func(w world) model { return w.byCost(1.25, 5*second, w.serve(second)) }},
 	{name: "a limit that dips", traffic: steady, upstream: func(w world) model {
@@ -84,12 +87,14 @@ var scenarios = []scenario{
 	{name: "12% strays", traffic: steady, upstream: func(w world) model { return w.sometimes(0.12, throttle(second), w.healthy()) }},
 	{name: "20% strays, no hint", traffic: steady, upstream: func(w world) model { return w.sometimes(0.2, throttle(0), w.healthy()) }},
 	{name: "30% strays", traffic: steady, upstream: func(w world) model { return w.sometimes(0.3, throttle(second), w.healthy()) }},
+	{name: "60% strays", traffic: steady, upstream: func(w world) model { return w.sometimes(0.6, throttle(second), w.healthy()) }},
 	{name: "strays with long hints", traffic: steady, upstream: func(w world) model { return w.sometimes(0.05, throttle(20*second), w.healthy()) }},
 	{name: "a blip of 429s", traffic: steady, upstream: func(w world) model { return during(5, 5.7, throttle(second), w.healthy()) }},
 	{name: "a throttled path", traffic: steady, odd: 0.2, oddPath: "/export", upstream: func(w world) model {
 		return forOdd(throttle(10*second), w.healthy())
 	}},
 	{name: "a throttled tenant", traffic: steady, odd: 0.05, upstream: func(w world) model { return forOdd(throttle(second), w.healthy()) }},
+	{name: "a large throttled tenant", traffic: steady, odd: 0.6, upstream: func(w world) model { return forOdd(throttle(second), w.healthy()) }},
 	{name: "a tenant over its limit", traffic: steady, odd: 0.4, upstream: func(w world) model {
 		return forOdd(limited(w.fixedWindow(0.1, second), inSeconds, w.healthy()), w.healthy())
 	}},

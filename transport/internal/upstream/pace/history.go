@@ -1,17 +1,12 @@
 package pace
 
 import (
-	"math"
 	"time"
 )
 
 const (
 	slice  = 100 * time.Millisecond
-	slices = 100
-	// longestSample is the longest stretch of time for which history always has counts.
-	longestSample = 9 * time.Second
-	// enough is how many first attempts make a sample. Light traffic takes more than a second to give them.
-	enough = 20
+	slices = int64(memory/slice) + 1
 )
 
 // history counts the attempts of the last ten seconds. A rejection counts when it comes, and whatever
@@ -19,9 +14,7 @@ const (
 type history struct {
 	epoch  time.Time
 	latest int64
-	// wasBlocked says that pacing began when everything was being rejected. After such a burst there may be only retries to go by.
-	wasBlocked bool
-	ring       [slices]counts
+	ring   [slices]counts
 }
 
 type counts struct{ sent, rejected, first, firstRejected int32 }
@@ -54,16 +47,10 @@ func (h *history) reject(now time.Time, retry bool) {
 	}
 }
 
-// sample is the attempts of some stretch of time.
-type sample struct {
-	span                                 time.Duration
-	sent, rejected, first, firstRejected float64
-}
-
 // last takes a part of the oldest slice, so that a window of the upstream's is counted exactly once.
 func (h *history) last(now time.Time, span time.Duration) sample {
 	h.at(now)
-	s := sample{span: min(span, longestSample)}
+	s := sample{span: min(span, memory)}
 	from := float64(now.Sub(h.epoch)-s.span) / float64(slice)
 	for i := max(0, int64(from)); i <= h.latest; i++ {
 		c, part := h.ring[i%slices], min(1, float64(i+1)-from)
@@ -72,66 +59,35 @@ func (h *history) last(now time.Time, span time.Duration) sample {
 		s.first += part * float64(c.first)
 		s.firstRejected += part * float64(c.firstRejected)
 	}
-	if h.wasBlocked && s.first < s.sent/4 {
-		s.first, s.firstRejected = s.sent, s.rejected
+	return s
+}
+
+// all is as much as is remembered, and at least a round.
+func (h *history) all(now time.Time) sample { return h.last(now, max(round, now.Sub(h.epoch))) }
+
+// recent is the last round, or as many more as it takes to see enough.
+func (h *history) recent(now time.Time) sample {
+	s := h.last(now, round)
+	for s.first < enough && s.span < memory {
+		s = h.last(now, s.span+round)
 	}
 	return s
 }
 
-// recent is the last second, or as many more as it takes to see enough.
-func (h *history) recent(now time.Time) sample {
-	s := h.last(now, time.Second)
-	for s.first < enough && s.span < longestSample {
-		s = h.last(now, s.span+time.Second)
-	}
-	return s
+// young reports that the traffic began within the last round.
+func (h *history) young(now time.Time) bool {
+	return h.last(now, memory).sent == h.last(now, round).sent
 }
 
 // accepted is the rate that the upstream has just been taking. A lull before a burst does not lower it.
 func (h *history) accepted(now time.Time) float64 {
-	return max(h.last(now, time.Second).accepted(), h.recent(now).accepted())
+	return max(h.last(now, round).accepted(), h.recent(now).accepted())
 }
 
-// busy is the part of the last second that has had traffic, if traffic began within that second.
-func (h *history) busy(now time.Time) float64 {
-	all, span := h.last(now, longestSample).sent, time.Second
-	for span > slice && h.last(now, span-slice).sent >= all {
-		span -= slice
+// earlier is the rate that the upstream took in the round before the last. Young traffic has only its own rate to go by.
+func (h *history) earlier(now time.Time) float64 {
+	if h.young(now) {
+		return h.last(now, max(slice, now.Sub(h.epoch))).offered()
 	}
-	return span.Seconds()
-}
-
-func (s sample) offered() float64 { return max(0, s.sent) / s.span.Seconds() }
-
-// accepted goes by the first attempts if they fare better, as they do when the same few requests keep failing.
-func (s sample) accepted() float64 {
-	return max(s.taken(), s.offered()*(1-s.share()))
-}
-
-func (s sample) taken() float64 { return (s.sent - s.rejected) / s.span.Seconds() }
-
-// sameOnesFail reports many rejections, far more of retries than of first attempts. A limit on all requests treats them alike.
-func (s sample) sameOnesFail() bool {
-	return s.rejected >= enough/2 && s.rejected/s.sent > max(0.25, 1.8*s.share())
-}
-
-// meetsCeilingOf reports that the upstream took as much as in an earlier sample, though it was sent far less.
-func (s sample) meetsCeilingOf(earlier sample) bool {
-	return s.first >= 2*enough && s.offered() < 0.85*earlier.offered() && s.taken() > 0.97*earlier.taken()
-}
-
-// add takes in another sample, and gives what s already holds less weight.
-func (s *sample) add(more sample) {
-	const fade = 0.75
-	s.first, s.firstRejected = s.first*fade+more.first, s.firstRejected*fade+more.firstRejected
-}
-
-func (s sample) noneAccepted() bool { return s.sent-s.rejected < 0.5 }
-
-// share leaves out retries, of which a client that is always rejected makes more than its part.
-func (s sample) share() float64 { return s.firstRejected / max(s.first, s.firstRejected, 1) }
-
-// exceeds reports a share that is above a level by so many standard deviations.
-func (s sample) exceeds(level, deviations float64) bool {
-	return s.share() > level+deviations*math.Sqrt(level*(1-level)/max(s.first, 1))
+	return 2*h.last(now, 2*round).taken() - h.last(now, round).taken()
 }

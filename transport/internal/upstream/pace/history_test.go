@@ -19,7 +19,7 @@ func TestTheLastSecondOfEvenTrafficIsExactWhereverItEnds(t *testing.T) {
 			assert.InDelta(t, 0.25, s.share(), 0.002)
 		}
 	}
-	assert.Zero(t, h.last(now.Add(time.Hour), longestSample).sent)
+	assert.Zero(t, h.last(now.Add(time.Hour), memory).sent)
 }
 
 func TestTheRetriesOfAFewDoNotRaiseTheShare(t *testing.T) {

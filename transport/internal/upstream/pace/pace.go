@@ -1,5 +1,5 @@
-// Package pace is the cool-down's rule. A hinted rejection may mean a rate limit, a limit on one path or
-// tenant, a limit on concurrency, or nothing at all. So it pauses or slows requests only on evidence,
+// Package pace is the cool-down's rule. A rejection may mean a rate limit, a limit on one path or tenant,
+// a limit on concurrency, or nothing at all. So it pauses or slows requests only on evidence,
 // and keeps testing whether it was right.
 package pace
 
@@ -11,91 +11,73 @@ import (
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/streak"
 )
 
-const (
-	longHint   = 3 * time.Second
-	confirming = 3 // rejections in a row
-	chance     = 1e-4
-	lull       = 5 * time.Second // with nothing accepted for this long, one rejection is all the evidence there is
-	ownFault   = 3               // strikes, after which a path's rejections say nothing about the others
+// state is what the cool-down is doing.
+//
+//	free → measuring → holding → growing → free    (pacer.go; more rejections lead back to measuring)
+//	any → paused → climbing → growing or free      (pause.go)
+type state int
 
-	catchUp = 10 * time.Millisecond // timers fire late, which must not lower the rate
-	// A request that can hardly wait may go this much before its turn, since a refusal is worse than a small burst.
-	borrow = 500 * time.Millisecond
+const (
+	free      state = iota // Nothing is held back.
+	measuring              // The rate follows what the upstream accepts.
+	holding                // The rate is held, to see whether the upstream accepts all of it.
+	growing                // The rate rises by ever larger steps.
+	paused                 // Only probes go.
+	climbing               // The rate doubles with each request that is accepted.
 )
 
 // Pace is the cool-down of one quota. The zero value holds nothing back.
 type Pace struct {
+	state state
+	since time.Time // when the state, or its present round, began
+	rate  float64   // requests a second; 0 while free or paused
+
 	streak  streak.Streak
 	history history
-	pause   pause
-	climb   climb
 	pacer   pacer
+	pause   pause
 
 	last       time.Time // the turn of the latest request
 	used       time.Time
 	acceptedAt time.Time
-	allowed    int // attempts that were not rejected since the last pause, which is about the upstream's quota
 	judged     time.Time
 }
 
+func (p *Pace) enter(s state, now time.Time, rate float64) { p.state, p.since, p.rate = s, now, rate }
+
 // Advance implements [gate.Rule].
 func (p *Pace) Advance(now time.Time, waiting int) (load.State, time.Time) {
-	if p.pause.on {
-		ends := p.pause.ends()
-		if now.Before(ends) {
-			return load.Paused, ends
-		}
+	if p.state == paused && !now.Before(p.pause.ends()) {
 		p.unpause(now, !p.pause.probing.IsZero())
 	}
-	p.climb.advance(now)
-	if p.climb.rate > 0 {
-		if p.climb.rate < p.climb.top {
-			return load.Pacing, p.climb.tick
-		}
-		p.climb.rate = 0
-		if p.climb.top < unbounded {
-			p.pacer.resume(now, p.climb.top, p.climb.step)
-		}
+	if p.state == climbing {
+		p.climb(now)
 	}
 	if now.Sub(p.judged) >= slice {
 		p.judged = now
-		p.pacer.judge(now, waiting, &p.history)
+		p.judge(now, waiting)
 	}
-	if p.pacer.rate > 0 {
+	switch p.state {
+	case free:
+		return load.Calm, time.Time{}
+	case paused:
+		return load.Paused, p.pause.ends()
+	case climbing:
+		return load.Pacing, p.since.Add(climbTick)
+	default:
 		return load.Pacing, p.judged.Add(slice)
 	}
-	if p.pacer.undecided {
-		return load.Calm, p.judged.Add(slice)
-	}
-	return load.Calm, time.Time{}
-}
-
-// unpause starts the climb. Its top rate spends the quota in a second, so few requests are under way when that runs out again.
-func (p *Pace) unpause(now time.Time, disproved bool) {
-	top, step := float64(p.allowed), 1.0
-	if overstated := p.pause.end(now, disproved); overstated { // the upstream's window is shorter than its hint
-		top, step = p.pause.accepted, 0.06
-	}
-	if top < enough/2 {
-		top = unbounded
-	}
-	p.streak.Explain()
-	p.pacer.rate, p.allowed, p.last, p.history = 0, 0, time.Time{}, history{}
-	p.climb.start(now, min(top, unbounded), step)
 }
 
 // Rate is in requests a second. It is 0 unless they are being paced.
-func (p *Pace) Rate() float64 { return max(p.climb.rate, p.pacer.rate) }
+func (p *Pace) Rate() float64 { return p.rate }
 
-// Pause returns the end of the latest pause, and the same without what was adopted.
-func (p *Pace) Pause() (until, own time.Time) { return p.pause.until, p.pause.own }
-
-func (p *Pace) interval() time.Duration { return time.Duration(float64(time.Second) / p.Rate()) }
+func (p *Pace) interval() time.Duration { return time.Duration(float64(time.Second) / p.rate) }
 
 // slack is how much of an unused turn is kept. At a low rate, strict spacing alone would cost seconds.
 func (p *Pace) slack() time.Duration {
-	if interval := p.interval(); interval >= 100*time.Millisecond {
-		return min(2*interval, time.Second)
+	if interval := p.interval(); interval >= sparse {
+		return min(2*interval, round)
 	}
 	return catchUp
 }
@@ -103,9 +85,9 @@ func (p *Pace) slack() time.Duration {
 // Opens implements [gate.Rule].
 func (p *Pace) Opens(now time.Time, r gate.Request) time.Duration {
 	switch {
-	case p.pause.on:
+	case p.state == paused:
 		return max(0, p.pause.due.Sub(now))
-	case p.Rate() == 0 || p.last.IsZero():
+	case p.state == free || p.last.IsZero():
 		return 0
 	case r.Hurried:
 		now = now.Add(borrow)
@@ -115,19 +97,20 @@ func (p *Pace) Opens(now time.Time, r gate.Request) time.Duration {
 
 // Turn implements [gate.Rule]. It allows for the rate to grow.
 func (p *Pace) Turn(now time.Time, ahead int) time.Duration {
-	switch {
-	case p.pause.on:
+	switch p.state {
+	case paused:
 		return p.pause.until.Sub(now)
-	case p.pacer.rate == 0:
+	case free, climbing:
 		return 0
+	default:
+		return time.Duration(float64(ahead) / p.hope(now) * float64(time.Second))
 	}
-	rate := max(p.pacer.rate, p.pacer.untried) * (1 + 4*p.pacer.step)
-	return time.Duration(float64(ahead) / rate * float64(time.Second))
 }
 
-// Rank prefers, as a probe and as the first after a pause, a request for a path that has not just been rejected and that has attempts to spare.
+// Rank prefers a request for a path that has not just been rejected and that has attempts to spare,
+// while the next to go is likely to be rejected.
 func (p *Pace) Rank(r gate.Request) (rank int) {
-	if !p.pause.on && (p.climb.rate == 0 || p.climb.accepted) {
+	if !p.blocked() {
 		return 0
 	}
 	if p.streak.Failing(r.Path) || p.streak.Strikes(r.Path) > 0 {
@@ -142,17 +125,22 @@ func (p *Pace) Rank(r gate.Request) (rank int) {
 	return rank
 }
 
+// blocked reports that nothing is known to get through.
+func (p *Pace) blocked() bool {
+	return p.state == paused || p.state == climbing && !p.pause.served || !p.pacer.blockedAt.IsZero()
+}
+
 // Take implements [gate.Rule].
 func (p *Pace) Take(now time.Time) (probe bool) {
 	switch {
-	case p.pause.on:
+	case p.state == paused:
 		p.pause.probe(now)
-	case p.last.IsZero() || p.climb.rate > 0:
+	case p.last.IsZero() || p.state == climbing:
 		p.last = now
-	case p.Rate() > 0:
+	case p.state != free:
 		p.last = later(p.last.Add(p.interval()), now.Add(-p.slack()))
 	}
-	return p.pause.on
+	return p.state == paused
 }
 
 // Return implements [gate.Rule].
@@ -165,7 +153,7 @@ func (p *Pace) Return(now time.Time, t gate.Ticket) {
 }
 
 func (p *Pace) giveBackTurn() {
-	if p.Rate() > 0 && !p.last.IsZero() {
+	if p.rate > 0 && !p.last.IsZero() {
 		p.last = p.last.Add(-p.interval())
 	}
 }
@@ -174,7 +162,7 @@ func (p *Pace) giveBackTurn() {
 func (p *Pace) Send(now time.Time, t gate.Ticket) uint64 {
 	p.history.send(now, t.Retry, 1)
 	p.used = now
-	p.allowed++
+	p.pause.allowed++
 	return p.streak.Next()
 }
 
@@ -201,17 +189,20 @@ func (p *Pace) Report(now time.Time, t gate.Ticket, o gate.Feedback) (v gate.Eff
 func (p *Pace) accept(now time.Time, t gate.Ticket) {
 	p.acceptedAt = now
 	// An attempt that was already under way may have overtaken a rejected one, so it casts no doubt on the hints.
-	if p.pause.on && (t.Probe || p.streak.Ends(t.Number) && !p.pause.heard.After(now)) {
+	if p.state == paused && (t.Probe || p.streak.Ends(t.Number) && !p.pause.heard.After(now)) {
 		p.unpause(now, t.Probe)
 	}
+	if p.streak.Ends(t.Number) {
+		p.unblock()
+	}
 	p.streak.Succeed(t.Number, t.Path)
-	if p.climb.rate > 0 && !t.Sent.Before(p.pause.until) {
-		p.climb.rate, p.climb.accepted = 2*p.climb.rate, true
+	if p.state == climbing && !t.Sent.Before(p.pause.until) {
+		p.rate, p.pause.served = 2*p.rate, true
 	}
 }
 
 func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect {
-	p.allowed--
+	p.pause.allowed--
 	excused := p.streak.Strikes(t.Path) >= ownFault
 	// Retries come in clumps, and a client that is always rejected makes most of them.
 	p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now))
@@ -221,56 +212,23 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 		return gate.Effect{}
 	}
 	p.history.reject(now, t.Retry)
-	run := p.streak.Unlikely(confirming, chance)
+	run := p.streak.Unlikely(runLength, runChance)
 	if length := p.pauseFor(now, t, o.Hint, run); length > 0 {
-		p.climb.rate = 0
-		if o.Outage {
-			p.allowed = 0
-		}
-		if !p.pause.on {
-			p.pause.accepted = p.history.accepted(now)
-		}
-		p.pause.extend(now, now.Add(length), p.pause.probeAfter(now, length, run))
-		p.pause.tested = p.pause.tested || t.Probe
-		p.pause.own = later(p.pause.own, now.Add(length))
+		p.startPause(now, t, o, length, run)
 		return gate.Effect{Covered: true, Longer: true}
 	}
-	blocked := run && float64(p.streak.Length()) >= p.history.last(now, time.Second).rejected/2
-	p.pacer.reject(now, t.Sent, blocked, &p.history)
-	if p.pacer.rate > 0 {
-		p.climb.rate = 0
-	}
-	return gate.Effect{Covered: p.Rate() > 0 || p.pacer.background < threshold}
-}
-
-// pauseFor is how long everyone must wait because of a rejection, or 0.
-func (p *Pace) pauseFor(now time.Time, t gate.Ticket, hint time.Duration, run bool) time.Duration {
-	if p.pause.doubts(now) {
-		hint = min(hint, time.Second)
-	}
-	confirmed := run && !p.streak.OnlyAnUnprovenPath()
-	switch {
-	case p.pause.on, p.climb.rate > 0 && !p.climb.accepted && !t.Sent.Before(p.pause.until):
-		return hint
-	case confirmed && (hint >= longHint || p.history.last(now, 1200*time.Millisecond).noneAccepted()):
-		return hint
-	case now.Sub(p.acceptedAt) >= lull && p.streak.Strikes(t.Path) == 0 && p.history.last(now, lull).sent <= confirming:
-		return hint
-	}
-	return 0
-}
-
-// Adopt honours a pause that another instance was asked for, for at most limit, and only once.
-func (p *Pace) Adopt(now, until time.Time, limit time.Duration) (adopted bool) {
-	if !until.After(p.pause.heard) || !until.After(now) || p.pause.doubts(now) {
-		return false
-	}
-	p.pause.heard, p.climb.rate = until, 0
-	p.pause.extend(now, now.Add(min(until.Sub(now), limit)), firstAdoptedProbe)
-	return true
+	p.slowDown(now, t, run)
+	return gate.Effect{Covered: p.state != free || p.pacer.background < startShare}
 }
 
 // Idle implements [gate.Rule].
 func (p *Pace) Idle(now time.Time) bool {
 	return now.Sub(p.used) >= lull && !p.pause.heard.After(now)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -1,223 +1,172 @@
 package pace
 
-import "time"
+import (
+	"time"
 
-const (
-	threshold = 0.1  // the rejected share at which pacing starts
-	fewest    = 6    // rejections, before it does
-	few       = 2.5  // rejections, before a paced rate is cut; a sample may hold a part of one
-	tolerance = 0.02 // the share that is the price of staying at a limit
-	headroom  = 1.01 // over the accepted rate, without which a backlog could not drain
-	slowest   = 0.5  // requests a second
-
-	stepGrowth = 3
-	// settle is how long after a cut the upstream's window may still hold the traffic from before it.
-	settle = time.Second
-	// patience is the longest that light traffic is watched before a decision.
-	patience = 2500 * time.Millisecond
+	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
-// pacer looks for the rate at which an upstream stops rejecting.
+// pacer is what the states measuring, holding and growing keep.
 //
-// Each cut is an experiment. Under a rate limit, sending no more than was accepted ends the rejections.
-// If it does not even halve their share, they have another cause: the cut is taken back, and that share
-// is expected from then on. So rejections that no rate explains cannot drive the rate down step by step.
+// Each cut is an experiment. Under a rate limit, sending no more than the upstream accepted ends the rejections.
+// Those that are left have another cause, so they become the background, and the rate grows past them.
+// That is why rejections which no rate explains cannot drive the rate down step by step.
 type pacer struct {
-	rate   float64 // 0 while it is not pacing
-	began  float64 // what the upstream was accepting when pacing started, or 0 once that is out of date
-	former float64 // the rate before it last grew
-	step   float64 // how much the rate will grow next
-
-	cutAt, grownAt, rejectedAt time.Time
-
-	before     trial   // what led to the latest cut
-	undecided  bool    // it is waiting for more evidence before it starts to pace
-	repeated   bool    // the latest cut came straight after another
-	earlier    sample  // the attempts between those two cuts
-	confirmed  int     // how often the limit has been met again since the latest cut
-	untried    float64 // the rate before the trouble began, which is tried once more in case that was brief
+	cuts       int     // since the upstream was last left alone for a while
+	before     float64 // the share of rejections that led to the latest cut
 	background float64 // the share that no rate explains
-	afterCuts  sample  // the recent experiments together
-	reviewed   time.Time
+	step       float64 // by how much the rate will grow next
+	former     float64 // the rate before the first cut, which is tried once more in case the trouble was brief
+
+	blockedAt time.Time // when the present run of rejections was noticed, or zero
+	blockedBy uint64    // the latest attempt in that run
 }
 
-type trial struct{ rate, share float64 }
+// wary reports that the limit has been met again, so it is real and near. Its window may be much longer than a round,
+// and then a rate that grows quickly spends the whole window's quota before the first rejection comes.
+func (p *pacer) wary() bool { return p.cuts > 1 }
 
-// reject notes a rejection. blocked says that nothing is getting through, so the accepted rate is still falling.
-func (p *pacer) reject(now, sent time.Time, blocked bool, h *history) {
-	p.rejectedAt = now
-	switch s := h.recent(now); {
-	case p.rate == 0:
-		p.consider(now, blocked, h)
-	case blocked && !p.judging():
-		p.began = 0
-		p.meetLimit(now, h.accepted(now), s.share())
-	case blocked || p.judging() && !sent.After(p.cutAt): // the cut was made before all the answers were in
-		p.rate, p.before.share = min(p.rate, max(h.accepted(now)*headroom, slowest)), max(p.before.share, s.share())
+// slowDown follows a rejection that starts no pause.
+func (p *Pace) slowDown(now time.Time, t gate.Ticket, run bool) {
+	share := p.history.recent(now).share()
+	// A run says that nothing gets through, unless it is a small part of the rejections.
+	blocked := run && float64(p.streak.Length()) >= p.history.last(now, round).rejected/2
+	switch p.state {
+	case free, climbing:
+		if blocked || p.rejectsTooMany(now) {
+			p.start(now, share)
+		}
+	case measuring:
+		p.measure(now, t, share, blocked)
+	case holding, growing:
 		if blocked {
-			p.cutAt = now
+			p.cut(now, p.history.accepted(now), share)
 		}
+	case paused:
+	}
+	if blocked {
+		p.backOff(now, t)
 	}
 }
 
-// consider starts pacing if enough is rejected. When traffic has only just begun, it waits a moment to see
-// whether that is one burst, which shows a quota, or a stream, of which it has seen only a part of a second.
-func (p *pacer) consider(now time.Time, blocked bool, h *history) {
-	s, busy := h.recent(now), h.busy(now)
-	due := s.firstRejected >= fewest && (blocked || s.share() >= p.background+threshold && s.exceeds(p.background, 3))
-	p.undecided = due && !blocked && busy < 0.35
-	if !due || p.undecided {
-		return
+// rejectsTooMany waits until traffic has run for a round, since less would understate what the upstream accepts.
+func (p *Pace) rejectsTooMany(now time.Time) bool {
+	s, background := p.history.recent(now), p.pacer.background
+	return !p.history.young(now) && s.firstRejected >= startCount && s.share() >= background+startShare && s.exceeds(background, certainly)
+}
+
+func (p *Pace) start(now time.Time, share float64) {
+	p.pacer.former = p.history.earlier(now)
+	if now.Sub(p.since) > memory {
+		p.pacer.cuts = 0
 	}
-	second := h.last(now, time.Second)
-	offered, accepted := max(s.offered(), second.offered()), h.accepted(now)
-	p.untried, p.repeated, p.confirmed = min(offered, h.last(now, 2*time.Second).sent-second.sent), false, 0
-	burst := busy < 0.35 || busy < 1 && h.last(now, 2*slice).offered() < second.sent/busy/3
-	if !burst && busy < 1 {
-		offered /= busy
-		p.untried = offered
-		if !blocked {
-			accepted /= busy
+	p.cut(now, p.history.accepted(now), share)
+}
+
+func (p *Pace) cut(now time.Time, accepted, share float64) {
+	p.enter(measuring, now, rateFor(accepted))
+	p.pacer.cuts++
+	p.pacer.before = share
+	// A low rate is measured less exactly, until the limit has been met a few times.
+	p.pacer.step = min(max(firstStep, firstGain/p.rate/float64(p.pacer.cuts)), boldStep)
+	if p.pacer.wary() {
+		p.pacer.former = 0
+	}
+}
+
+func rateFor(accepted float64) float64 { return max(accepted*headroom, slowest) }
+
+// measure corrects a cut that was made before all the answers were in, or while the trouble was still growing.
+func (p *Pace) measure(now time.Time, t gate.Ticket, share float64, blocked bool) {
+	sinceCut := p.history.last(now, now.Sub(p.since))
+	if blocked || !t.Sent.After(p.since) || sinceCut.exceeds(p.pacer.background+startShare, clearly) {
+		p.rate, p.pacer.before = min(p.rate, rateFor(p.history.accepted(now))), max(p.pacer.before, share)
+	}
+	if blocked {
+		p.since = now
+	}
+}
+
+// backOff spaces the turns ever further apart while a run lasts. An upstream that counts its rejections
+// would otherwise never have room again.
+func (p *Pace) backOff(now time.Time, t gate.Ticket) {
+	if p.pacer.blockedAt.IsZero() || t.Number > p.pacer.blockedBy+runLength {
+		p.pacer.blockedAt = now
+	}
+	p.pacer.blockedBy = t.Number
+	p.last = later(p.last, now.Add(min(now.Sub(p.pacer.blockedAt)/2, round)))
+}
+
+func (p *Pace) unblock() { p.pacer.blockedAt = time.Time{} }
+
+// judge ends a round once there is evidence about its rate.
+func (p *Pace) judge(now time.Time, waiting int) {
+	s := p.history.last(now, now.Sub(p.since))
+	switch p.state {
+	case free:
+		p.review(now)
+	case measuring:
+		if s.span >= round {
+			p.enter(holding, now, p.rate)
 		}
-	}
-	h.wasBlocked, p.began = blocked || burst, accepted
-	p.cut(now, accepted, trial{offered, s.share()})
-}
-
-func (p *pacer) judging() bool { return p.cutAt.After(p.grownAt) }
-
-func (p *pacer) cut(now time.Time, accepted float64, before trial) {
-	p.rate, p.cutAt, p.before = max(accepted*headroom, slowest), now, before
-	p.step = min(max(0.02, 2/p.rate/float64(1+p.confirmed)), 0.25) // a low rate is measured less exactly at first
-}
-
-// meetLimit cuts a rate that has grown past the limit.
-func (p *pacer) meetLimit(now time.Time, accepted, share float64) {
-	p.untried, p.repeated = 0, false
-	p.confirmed++
-	p.cut(now, accepted, trial{p.rate, share})
-}
-
-// resume paces at a rate that is only a guess.
-func (p *pacer) resume(now time.Time, rate, step float64) {
-	p.rate, p.step, p.grownAt, p.untried, p.confirmed, p.former = rate, step, now, 0, 0, 0
-}
-
-// judge changes the rate once there is evidence about the present one.
-func (p *pacer) judge(now time.Time, waiting int, h *history) {
-	if p.rate == 0 {
-		p.review(now, h)
-		if p.undecided {
-			p.consider(now, false, h)
+	case holding, growing:
+		if s.isTelling() && !p.cutAgain(now, s) {
+			p.grow(now, waiting)
 		}
-		return
+	case paused, climbing:
 	}
-	changed, from := p.grownAt, p.grownAt
-	if p.judging() {
-		changed, from = p.cutAt, p.cutAt.Add(settle)
-	}
-	clean, s := now.Sub(later(changed, p.rejectedAt)), h.last(now, now.Sub(from))
+}
+
+// cutAgain either cuts the rate after a round, or takes the round's rejections for background.
+func (p *Pace) cutAgain(now time.Time, s sample) (cut bool) {
+	c := &p.pacer
 	switch {
-	case p.isClear(clean) && p.judging():
-		p.conclude(now, sample{span: clean, first: clean.Seconds() * p.rate}, waiting, h)
-	case p.isClear(clean):
-		p.grow(now, waiting, h)
-	case p.judging() && !p.repeated && p.background < threshold && now.Sub(changed) >= settle && overwhelmed(h.last(now, time.Second), p.before.share):
-		p.conclude(now, h.last(now, time.Second), waiting, h)
-	case s.span < time.Second || s.span < patience && s.first < 2*enough && s.firstRejected < few:
-	case p.judging():
-		p.conclude(now, s, waiting, h)
-	case s.firstRejected >= few && s.share() > p.background+p.leeway() && s.exceeds(p.background, 2):
-		accepted := s.accepted()
-		if s.offered() < p.rate*0.95 { // there was not enough traffic to show what the upstream can take
-			accepted = max(accepted, min(p.former, p.rate*(1-s.share())))
-		}
-		if (s.first < 2*enough && !h.wasBlocked || s.sameOnesFail()) && accepted < 0.75*p.began {
-			// A limit stays where it is. Small samples that lead ever further down are chance.
-			p.giveUp(now, p.began, s.share(), h)
-			return
-		}
-		p.meetLimit(now, accepted, s.share())
-	default:
-		p.grow(now, waiting, h)
+	case s.sameOnesFail(): // A lower rate would seem to help, since it lets fewer of those start.
+		c.background, c.step = max(s.share(), c.before), lastStep
+	case p.state == holding && s.exceeds(c.before, probably), p.state == growing && s.passes(c.background):
+		p.cut(now, min(s.accepted(), p.history.accepted(now)), s.share())
+		return true
+	case p.state == holding:
+		c.background = min(s.bestShare(), c.before)
+		c.step = min(max(c.step, 2*c.background), lastStep) // to win back what the cut gave away
 	}
+	return false
 }
 
-// leeway is how far the share may pass the background before a cut. A large background wavers,
-// and rises while a backlog drains if it comes from one tenant's limit.
-func (p *pacer) leeway() float64 {
-	if p.background < threshold {
-		return tolerance
-	}
-	return p.background / 2
-}
-
-// isClear reports a stretch without a rejection that is long enough to mean something.
-// It takes longer in light traffic, unless the rate is still far from any limit that is known.
-func (p *pacer) isClear(clean time.Duration) bool {
-	wary := p.judging() || p.confirmed > 1 && p.step < 1
-	return clean >= time.Second && (!wary || clean >= patience || clean.Seconds()*p.rate >= enough)
-}
-
-// overwhelmed reports that a cut was far too small, as it is after a burst has emptied a deep bucket.
-func overwhelmed(s sample, before float64) bool { return s.share() > 0.6 && s.exceeds(before, 3) }
-
-// conclude ends the experiment of a cut.
-func (p *pacer) conclude(now time.Time, s sample, waiting int, h *history) {
-	if s.sameOnesFail() { // a lower rate would seem to help, since it lets fewer of those start
-		p.giveUp(now, max(p.before.rate, p.rate), max(s.share(), p.before.share), h)
+func (p *Pace) grow(now time.Time, waiting int) {
+	if waiting == 0 && p.rate > spare*p.history.last(now, longestRound).offered() {
+		p.enter(free, now, 0)
 		return
 	}
-	// The cut may have come while the trouble was still growing, or have taken a bucket's depth for its rate.
-	if !p.repeated && (s.exceeds(p.before.share, 1.5) || h.wasBlocked && s.exceeds(threshold, 2)) {
-		p.untried, p.repeated = 0, true
-		p.cut(now, s.accepted(), trial{p.before.rate, s.share()})
-		p.earlier = s
-		return
+	c := &p.pacer
+	p.enter(growing, now, max(p.rate*(1+c.step), p.floor(now), c.former))
+	growth := stepGrowth
+	if c.wary() {
+		growth = waryStepGrowth
 	}
-	share := s.share()
-	p.afterCuts.add(s)
-	if s.first < 2*enough { // This sample is too small to be judged alone.
-		share = p.afterCuts.share()
-	}
-	if share <= max(min(p.before.share/2, 0.8*threshold), min(p.before.share/3, 1.5*threshold), tolerance) {
-		p.background = max(0, share-tolerance/2)
-		p.grow(now, waiting, h)
-		return
-	}
-	if p.repeated && s.meetsCeilingOf(p.earlier) { // so it is a limit, and the cut was too small
-		p.cut(now, s.taken(), p.before)
-		p.earlier = s
-		return
-	}
-	p.giveUp(now, max(p.before.rate, p.rate), (share+p.before.share)/2, h)
-}
-
-// giveUp goes back to a rate, and expects a share of rejections at any.
-func (p *pacer) giveUp(now time.Time, rate, share float64, h *history) {
-	h.wasBlocked, p.background, p.reviewed, p.began = false, share, now, 0
-	p.resume(now, rate*(1+share), min(3*share, 1))
-}
-
-func (p *pacer) grow(now time.Time, waiting int, h *history) {
-	p.grownAt, p.former = now, p.rate
-	switch {
-	case waiting == 0 && p.rate > 2*h.last(now, 3*time.Second).offered():
-		p.rate, h.wasBlocked = 0, false
-	case p.rate < p.untried*0.75:
-		p.rate, p.step = p.untried, 0.25
-	default:
-		p.rate, p.step = p.rate*(1+p.step), min(p.step*stepGrowth, 1)
+	c.step = min(c.step*growth, lastStep)
+	if p.rate == c.former {
+		c.step = max(c.step, boldStep)
 	}
 }
 
-// review lowers the expected share of rejections once fewer come.
-func (p *pacer) review(now time.Time, h *history) {
-	if p.background == 0 || now.Sub(p.reviewed) < longestSample {
+// floor is the rate at which the upstream would accept what it has accepted in the long run.
+func (p *Pace) floor(now time.Time) float64 {
+	return p.history.all(now).taken() / (1 - min(p.pacer.background, mostBackground))
+}
+
+// hope is the rate that those who wait may count on. It errs upwards, since a request that is refused is lost.
+func (p *Pace) hope(now time.Time) float64 {
+	return max(p.rate, p.floor(now), p.pacer.former) * (1 + hopedSteps*p.pacer.step)
+}
+
+// review lowers the background once fewer rejections come.
+func (p *Pace) review(now time.Time) {
+	if p.pacer.background == 0 || now.Sub(p.since) < memory {
 		return
 	}
-	p.reviewed = now
-	if s := h.last(now, longestSample); s.share() < p.background/2 {
-		p.background /= 2
+	p.since = now
+	if p.history.all(now).share() < p.pacer.background/2 {
+		p.pacer.background /= 2
 	}
 }

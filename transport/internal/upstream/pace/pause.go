@@ -1,29 +1,17 @@
 package pace
 
-import "time"
+import (
+	"cmp"
+	"time"
 
-const (
-	// A pause is a guess, so a request tests it after this long, and then at gaps that double.
-	firstProbe = 2 * time.Second
-	// A pause in light traffic that is no longer than this is over before a test would be worth a request.
-	briefPause = 6 * time.Second
-	// The instance that was asked for a pause has the better means to test it.
-	firstAdoptedProbe = 5 * time.Second
-	// A probe that has not been rejected in this time is being served.
-	slowProbe = time.Second
-
-	distrust = 5 * time.Minute // of long hints, after one proved too long
-	trust    = time.Minute     // in them, after a probe bore one out
+	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
-// pause holds every request but its probes. The zero value is none.
+// pause is what the states paused and climbing keep.
 type pause struct {
-	on    bool
 	until time.Time
 	own   time.Time // the same, leaving out what other instances reported
 	heard time.Time // the latest end that another instance reported
-
-	accepted float64 // the rate just before it
 
 	gap     time.Duration
 	due     time.Time // the next probe
@@ -31,13 +19,104 @@ type pause struct {
 	probing time.Time // when the one that is out was let go, or zero
 
 	doubtUntil, trustUntil time.Time
+
+	allowed  int     // attempts that were not rejected since the last pause, which is about the upstream's quota
+	accepted float64 // the rate just before it
+	paced    float64 // the long-run rate before it, if it is a short pause at a known limit, or else 0
+	top      float64 // where the climb ends
+	served   bool    // an attempt of the climb has been accepted
 }
 
-func (p *pause) extend(now, until time.Time, gap time.Duration) {
-	if !p.on {
-		p.on, p.until, p.gap, p.due, p.probing, p.tested = true, until, gap, now.Add(gap), time.Time{}, false
+// pauseFor is how long everyone must wait because of a rejection, or 0.
+func (p *Pace) pauseFor(now time.Time, t gate.Ticket, hint time.Duration, run bool) time.Duration {
+	if hint = cmp.Or(hint, noHint); p.pause.doubts(now) {
+		hint = min(hint, noHint)
 	}
-	p.until = later(p.until, until)
+	confirmed := run && !p.streak.OnlyAnUnprovenPath()
+	switch {
+	case p.state == paused, p.state == climbing && !p.pause.served && !t.Sent.Before(p.pause.until):
+		return hint
+	case confirmed && (hint >= longHint || p.history.last(now, drought).noneAccepted()):
+		return hint
+	case now.Sub(p.acceptedAt) >= lull && p.streak.Strikes(t.Path) == 0 && p.history.last(now, lull).sent <= runLength:
+		return hint
+	}
+	return 0
+}
+
+func (p *Pace) startPause(now time.Time, t gate.Ticket, o gate.Feedback, length time.Duration, run bool) {
+	if o.Outage {
+		p.pause.allowed = 0
+	}
+	p.pauseUntil(now, now.Add(length), p.pause.probeAfter(now, length, run))
+	p.pause.tested = p.pause.tested || t.Probe
+	p.pause.own = later(p.pause.own, now.Add(length))
+}
+
+func (p *Pace) pauseUntil(now, until time.Time, gap time.Duration) {
+	if s := &p.pause; p.state != paused {
+		if p.state != climbing {
+			s.paced = 0
+			if p.state != free && p.pacer.wary() && until.Sub(now) < longHint {
+				s.paced = max(p.floor(now), slowest)
+			}
+		}
+		p.enter(paused, now, 0)
+		s.until, s.gap, s.due, s.probing, s.tested = until, gap, now.Add(gap), time.Time{}, false
+		s.accepted = p.history.accepted(now)
+	}
+	p.pause.until = later(p.pause.until, until)
+}
+
+// Adopt honours a pause that another instance was asked for, for at most limit, and only once.
+func (p *Pace) Adopt(now, until time.Time, limit time.Duration) (adopted bool) {
+	if !until.After(p.pause.heard) || !until.After(now) || p.pause.doubts(now) {
+		return false
+	}
+	p.pause.heard = until
+	p.pauseUntil(now, now.Add(min(until.Sub(now), limit)), firstAdoptedProbe)
+	return true
+}
+
+// Pause returns the end of the latest pause, and the same without what was adopted.
+func (p *Pace) Pause() (until, own time.Time) { return p.pause.until, p.pause.own }
+
+// unpause starts the climb. Its top rate spends the quota in a second, so few requests are under way when that runs out again.
+func (p *Pace) unpause(now time.Time, disproved bool) {
+	s := &p.pause
+	s.top, p.pacer.step = float64(s.allowed), lastStep
+	if disproved && s.until.Sub(now) > noHint { // the upstream's window is shorter than its hint
+		s.top, p.pacer.step, s.doubtUntil = s.accepted, firstStep*stepGrowth, now.Add(distrust)
+	}
+	if s.top < few || s.top > unbounded {
+		s.top = unbounded
+	}
+	if s.paced > 0 { // a short hint does not say that the whole quota is back
+		s.top, p.pacer.step = s.paced, firstStep
+	}
+	s.trustUntil = now
+	if !disproved && s.tested {
+		s.trustUntil = now.Add(trust)
+	}
+	s.until, s.own, s.allowed, s.served = now, time.Time{}, 0, false
+	p.streak.Explain()
+	p.unblock()
+	p.last, p.history = time.Time{}, history{}
+	p.enter(climbing, now, float64(time.Second/climbTick))
+}
+
+// climb raises the rate while no answer has come to say otherwise, and ends at the top.
+func (p *Pace) climb(now time.Time) {
+	for ; p.rate < p.pause.top && now.Sub(p.since) >= climbTick; p.since = p.since.Add(climbTick) {
+		p.rate *= climbGrowth
+	}
+	switch {
+	case p.rate < p.pause.top:
+	case p.pause.top < unbounded:
+		p.enter(growing, now, p.pause.top)
+	default:
+		p.enter(free, now, 0)
+	}
 }
 
 // ends is when the pause is over, if nothing more is heard.
@@ -64,50 +143,5 @@ func (p *pause) probeAfter(now time.Time, length time.Duration, confirmed bool) 
 	return firstProbe
 }
 
-// end reports whether a probe has shown the hint to be far too long.
-func (p *pause) end(now time.Time, disproved bool) (overstated bool) {
-	overstated = disproved && p.until.Sub(now) > time.Second
-	if overstated {
-		p.doubtUntil = now.Add(distrust)
-	}
-	p.trustUntil = now
-	if !disproved && p.tested {
-		p.trustUntil = now.Add(trust)
-	}
-	p.on, p.until, p.own = false, now, time.Time{}
-	return overstated
-}
-
 func (p *pause) doubts(now time.Time) bool { return now.Before(p.doubtUntil) }
 func (p *pause) trusts(now time.Time) bool { return now.Before(p.trustUntil) }
-
-// climb is the rate after a pause. It starts with one request, and doubles with each that is accepted.
-// In case answers are slow, it also grows while none is rejected.
-type climb struct {
-	rate, top float64 // 0 while it is not climbing
-	step      float64 // for the pacer, from the top on
-	tick      time.Time
-	accepted  bool // some attempt has been
-}
-
-const (
-	climbTick = 250 * time.Millisecond
-	unbounded = 4096.0 // a rate at which the limit is taken to have gone
-)
-
-func (c *climb) start(now time.Time, top, step float64) {
-	*c = climb{rate: float64(time.Second / climbTick), top: top, step: step, tick: now.Add(climbTick)}
-}
-
-func (c *climb) advance(now time.Time) {
-	for ; c.rate > 0 && c.rate < c.top && !now.Before(c.tick); c.tick = c.tick.Add(climbTick) {
-		c.rate *= 4
-	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
