@@ -120,14 +120,14 @@ func TestHedgesStopWhereTheyLoseAndComeBackWhereTheyWin(t *testing.T) {
 			return n
 		}
 		upstream.become(after(100*ms, ok))
-		assert.Equal(t, 15+4, hedges(1000), "until the delay has passed 100 ms, and then one in 250")
+		assert.Equal(t, 6+4, hedges(1000), "until the delay has passed 100 ms, and then one in 250")
 
 		var took []time.Duration
 		for range 3 {
 			upstream.become(play(hang, ok).RoundTrip)
 			took = append(took, call(t, tr, "GET").took.Round(10*ms))
 		}
-		assert.Equal(t, []time.Duration{100 * ms, 50 * ms, 30 * ms}, took, "each win halves the delay")
+		assert.Equal(t, []time.Duration{120 * ms, 60 * ms, 30 * ms}, took, "each win halves the delay")
 	})
 }
 

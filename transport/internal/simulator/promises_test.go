@@ -68,6 +68,30 @@ var promises = []promise{
 		setup: "cooldown", rate: 200, success: 100, from: 9, p95: 50,
 	},
 	{
+		scenario: scenario{name: "strays without a hint are all hidden", traffic: []phase{{1, 60}}, upstream: func(w world) model {
+			return w.sometimes(0.2, throttle(0), w.healthy())
+		}},
+		setup: "patient", rate: 100, success: 99.95,
+	},
+	{
+		scenario: scenario{name: "so are nearly all of many more", traffic: []phase{{1, 60}}, upstream: func(w world) model {
+			return w.sometimes(0.3, throttle(second), w.healthy())
+		}},
+		rate: 100, success: 97, // three attempts allow 97.3
+	},
+	{
+		scenario: scenario{name: "a limit that counts rejections and gives no hint is learnt", traffic: steady, upstream: strict(second, unhinted)},
+		setup:    "cooldown", rate: 40, success: 99, hits: 1.05, from: 30, p50: 500,
+	},
+	{
+		scenario: scenario{name: "also when retries come at once", traffic: steady, upstream: strict(second, unhinted)},
+		setup:    untuned, rate: 40, success: 99, hits: 1.1, from: 30, p50: 500,
+	},
+	{
+		scenario: scenario{name: "the queue drains at such a limit with a long window", traffic: briefRush, upstream: strict(10*second, stating(second))},
+		setup:    "cooldown", rate: 40, success: 99.9, hits: 1.03, from: 120, p50: 20,
+	},
+	{
 		scenario: scenario{name: "retries do not keep a small upstream down", traffic: []phase{{1, 2}, {1.8, 5}, {1, 25}}, timeout: 500 * ms, upstream: func(w world) model {
 			return w.worker(1.5)
 		}},
@@ -119,7 +143,7 @@ func seedsOfAPromise() uint64 {
 	if *wide {
 		return 20
 	}
-	return 3
+	return 5
 }
 
 func TestWhatTheControlsAchieve(t *testing.T) {
@@ -136,4 +160,26 @@ func TestWhatTheControlsAchieve(t *testing.T) {
 			assert.LessOrEqual(t, late.millis(95), cmp.Or(p.p95, math.Inf(1)), "p95")
 		})
 	}
+}
+
+// The next two are upstreams at which a second attempt can only do harm.
+
+func TestTheDefaultsStayNearOneAttemptAtALimitThatCountsRejections(t *testing.T) {
+	for name, hint := range map[string]hinter{"a hint": stating(second), "no hint": unhinted} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := scenario{traffic: []phase{{1, 120}}, upstream: strict(second, hint)}
+			plain, ours := pool(t, s, "plain", 40, seedsOfAPromise()), pool(t, s, "", 40, seedsOfAPromise())
+			t.Logf("one attempt: %v; the defaults: %v", plain, ours)
+			assert.GreaterOrEqual(t, ours.success(), plain.success()-5)
+		})
+	}
+}
+
+func TestHedgesDoNotSlowABusyWorker(t *testing.T) {
+	t.Parallel()
+	s := scenario{traffic: []phase{{1, 120}}, upstream: func(w world) model { return w.busyWorker(1 / 0.95) }}
+	plain, ours := pool(t, s, "plain", 40, seedsOfAPromise()), pool(t, s, "hedge", 40, seedsOfAPromise())
+	t.Logf("one attempt: %v; with hedges: %v", plain, ours)
+	assert.LessOrEqual(t, ours.millis(50), 1.2*plain.millis(50))
 }

@@ -13,6 +13,8 @@ import (
 
 var wide = flag.Bool("wide", false, "simulate every rate with many seeds, which takes some minutes")
 
+const mostSeeds = 50
+
 // comparison is a configuration without a control, and with it.
 type comparison struct{ without, with setup }
 
@@ -20,17 +22,16 @@ var everywhere = []comparison{{"", "cooldown"}, {"", "breaker"}, {"eager hedge",
 
 // The margins by which a control may fall behind.
 const (
-	successMargin = 0.5 // points, beyond three standard deviations of chance
+	successMargin = 0.5 // points, beyond two standard deviations of chance
 	medianMargin  = 500 // milliseconds
-	// Light traffic gives little evidence, so a wrong guess takes longer to undo. The quick run has
-	// one seed, in which one such guess may be the median, so it is held only to this margin.
-	lightTraffic, lightMedianMargin = 10, 2000
+	// Light traffic gives little evidence, so a wrong guess takes longer to undo. It may cost a usual hint of a second.
+	lightTraffic, lightMedianMargin = 10, 1100
 	// To save requests, a control has to queue them. Where it saves this many points, the median is not compared.
 	worthAWait = 1
 )
 
 func TestNoControlLeavesUsersWorseOff(t *testing.T) {
-	rates, requests := []float64{2, 20}, 10.0 // a second, over all seeds
+	rates, requests := []float64{2, 20}, 20.0 // a second, over all seeds
 	if *wide {
 		rates, requests = []float64{1, 2, 5, 15, 50, 200, 2000}, 400
 	}
@@ -39,7 +40,7 @@ func TestNoControlLeavesUsersWorseOff(t *testing.T) {
 			if s.rates[1] > 0 && (rate < s.rates[0] || rate > s.rates[1]) {
 				continue
 			}
-			seeds := uint64(min(math.Ceil(requests/rate), requests/10))
+			seeds := uint64(min(math.Ceil(requests/rate), mostSeeds))
 			t.Run(fmt.Sprintf("%s/%v a second", s.name, rate), func(t *testing.T) {
 				t.Parallel()
 				results := map[setup]result{}
@@ -71,10 +72,10 @@ func compare(t *testing.T, c comparison, rate float64, without, with result) {
 	t.Helper()
 	figures := fmt.Sprintf("%q: %v; %q: %v", c.without, without, c.with, with)
 	t.Log(figures)
-	chance := 3 * math.Sqrt(float64(without.failures()+with.failures())) * 100 / float64(len(with.trips))
+	chance := 2 * math.Sqrt(float64(without.failures()+with.failures())) * 100 / float64(len(with.trips))
 	assert.GreaterOrEqual(t, with.success(), without.success()-successMargin-chance, "success of "+figures)
 	margin := float64(medianMargin)
-	if rate < lightTraffic || !*wide {
+	if rate < lightTraffic {
 		margin = lightMedianMargin
 	}
 	if with.success() < without.success()+worthAWait {

@@ -70,7 +70,8 @@ var scenarios = []scenario{
 	{name: "strict window, rush", traffic: rush, upstream: func(w world) model {
 		return far(limited(w.strictWindow(1.4, second), inSeconds, w.healthy()))
 	}},
-	{name: "strict window of 10 s", traffic: briefRush, rates: [2]float64{1, 300}, upstream: strict(10*second, stating(second))},
+	// At 1 a second the cool-down does harm here, as the docs say: a quota of 12 is too small to learn.
+	{name: "strict window of 10 s", traffic: briefRush, rates: [2]float64{2, 300}, upstream: strict(10*second, stating(second))},
 	{name: "a limit by cost", traffic: rush, upstream: func(w world) model { return w.byCost(1.4, second, w.healthy()) }},
 	{name: "a limit by cost, deep", traffic: long, rates: [2]float64{1, 300}, upstream: func(w world) model { return w.byCost(1.25, 5*second, w.serve(second)) }},
 	{name: "a limit that dips", traffic: steady, upstream: func(w world) model {

@@ -14,8 +14,8 @@ const (
 	hedgeBurst       = 20
 
 	// Hedges that lose are load and no help. They raise a doubt, which stretches the delay.
-	freeDoubt     = 8 // stretches nothing
-	doubtPerTwice = 4 // So much more doubles the delay, and one win takes as much away.
+	freeDoubt     = 2 // stretches nothing
+	doubtPerTwice = 2 // So much more doubles the delay, and one win takes as much away.
 	mostDoubt     = freeDoubt + 6*doubtPerTwice
 	doubtFades    = 250 // attempts, after which it falls by one
 

@@ -8,7 +8,7 @@ import (
 const (
 	throttleSample   = 100 // retries
 	throttleFailures = 40  // of them
-	throttleShare    = 8   // Retries that are fewer than one in so many answers cannot be what keeps a limit full.
+	throttleShare    = 0.4 // Of all answers meanwhile were 429s too. If fewer were, the retries failed by chance, or were one client's.
 	throttleQuiet    = 10 * time.Second
 	throttleLongest  = 5 * time.Minute // after which retries are tried again, since stray 429s may never cease
 )
@@ -19,11 +19,13 @@ type throttle struct {
 	mu      sync.Mutex
 	latest  time.Time // when the latest 429 came
 	stopped time.Time // when retries were stopped, or zero
+	total   uint64    // 429s
 	retries []throttledRetry
 }
 
 type throttledRetry struct {
 	answer uint64 // its number among all of the upstream's answers
+	total  uint64 // the 429s before it
 	failed bool
 }
 
@@ -53,13 +55,15 @@ func (t *throttle) note(answer uint64, throttled, retry bool) {
 	defer t.mu.Unlock()
 	now := time.Now()
 	t.forget(now)
+	this := throttledRetry{answer, t.total, throttled}
 	if throttled {
 		t.latest = now
+		t.total++
 	}
 	if !retry || !t.stopped.IsZero() {
 		return
 	}
-	t.retries = append(t.retries[max(0, len(t.retries)+1-throttleSample):], throttledRetry{answer, throttled})
+	t.retries = append(t.retries[max(0, len(t.retries)+1-throttleSample):], this)
 	if throttled && t.futile(answer) {
 		t.stopped = now
 	}
@@ -72,5 +76,6 @@ func (t *throttle) futile(answers uint64) bool {
 			failures++
 		}
 	}
-	return failures >= throttleFailures && answers <= t.retries[0].answer+throttleShare*uint64(len(t.retries))
+	oldest := t.retries[0]
+	return failures >= throttleFailures && float64(t.total-oldest.total) >= throttleShare*(float64(answers)-float64(oldest.answer))
 }

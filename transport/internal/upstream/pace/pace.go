@@ -205,7 +205,8 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 	p.pause.allowed--
 	excused := p.streak.Strikes(t.Path) >= ownFault
 	// Retries come in clumps, and a client that is always rejected makes most of them.
-	p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now))
+	// So they count toward a run only where a limit is known to be the cause.
+	p.streak.Fail(t.Number, t.Path, excused || t.Retry && !p.pause.trusts(now) && !p.nearsLimit())
 	if excused {
 		p.history.send(now, t.Retry, -1)
 		p.giveBackTurn()

@@ -121,7 +121,7 @@ func (p *Pace) judge(now time.Time, waiting int) {
 func (p *Pace) cutAgain(now time.Time, s sample) (cut bool) {
 	c := &p.pacer
 	switch {
-	case s.sameOnesFail(): // A lower rate would seem to help, since it lets fewer of those start.
+	case p.state == holding && s.sameOnesFail(): // A lower rate would seem to help, since it lets fewer of those start.
 		c.background, c.step = max(s.share(), c.before), lastStep
 	case p.state == holding && s.exceeds(c.before, probably), p.state == growing && s.passes(c.background):
 		p.cut(now, min(s.accepted(), p.history.accepted(now)), s.share())
@@ -170,3 +170,6 @@ func (p *Pace) review(now time.Time) {
 		p.pacer.background /= 2
 	}
 }
+
+// nearsLimit reports that a cut has ended the rejections, and the rate is growing towards where they begin.
+func (p *Pace) nearsLimit() bool { return p.state == growing && p.pacer.background < startShare }

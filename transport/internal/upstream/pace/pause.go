@@ -57,8 +57,8 @@ func (p *Pace) pauseUntil(now, until time.Time, gap time.Duration) {
 	if s := &p.pause; p.state != paused {
 		if p.state != climbing {
 			s.paced = 0
-			if p.state != free && p.pacer.wary() && until.Sub(now) < longHint {
-				s.paced = max(p.floor(now), slowest)
+			if p.state != free && p.pacer.wary() && until.Sub(now) < longHint && p.history.all(now).taken() > 2*slowest {
+				s.paced = p.floor(now)
 			}
 		}
 		p.enter(paused, now, 0)
@@ -93,6 +93,8 @@ func (p *Pace) unpause(now time.Time, disproved bool) {
 	}
 	if s.paced > 0 { // a short hint does not say that the whole quota is back
 		s.top, p.pacer.step = s.paced, firstStep
+	} else {
+		p.history = history{}
 	}
 	s.trustUntil = now
 	if !disproved && s.tested {
@@ -101,7 +103,7 @@ func (p *Pace) unpause(now time.Time, disproved bool) {
 	s.until, s.own, s.allowed, s.served = now, time.Time{}, 0, false
 	p.streak.Explain()
 	p.unblock()
-	p.last, p.history = time.Time{}, history{}
+	p.last = time.Time{}
 	p.enter(climbing, now, float64(time.Second/climbTick))
 }
 

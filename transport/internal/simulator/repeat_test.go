@@ -1,0 +1,20 @@
+package simulator_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestOneSeedGivesOneResult(t *testing.T) {
+	for _, name := range []string{"strict window, no hint", "a limit and strays", "a blip among 45% failures", "a brown-out"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+			first := simulate(t, s, untuned, 30, 0)
+			assert.True(t, slices.Equal(first.trips, simulate(t, s, untuned, 30, 0).trips))
+			assert.False(t, slices.Equal(first.trips, simulate(t, s, untuned, 30, 1).trips))
+		})
+	}
+}
