@@ -11,7 +11,7 @@ func TestOneSeedGivesOneResult(t *testing.T) {
 	for _, name := range []string{"strict window, no hint", "a limit and strays", "a blip among 45% failures", "a brown-out"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+			s := named(name)
 			first := simulate(t, s, untuned, 30, 0)
 			assert.True(t, slices.Equal(first.trips, simulate(t, s, untuned, 30, 0).trips))
 			assert.False(t, slices.Equal(first.trips, simulate(t, s, untuned, 30, 1).trips))

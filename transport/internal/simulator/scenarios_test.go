@@ -1,6 +1,9 @@
 package simulator_test
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const second = time.Second
 
@@ -24,6 +27,10 @@ var (
 	// A budget is meant to give up retries when many requests fail at once, so it is not compared there.
 	budget = []comparison{{"unbudgeted", ""}}
 )
+
+func named(name string) scenario {
+	return scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+}
 
 var scenarios = []scenario{
 	{name: "healthy", also: budget, traffic: rush, upstream: func(w world) model { return w.healthy() }},

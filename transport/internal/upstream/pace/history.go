@@ -74,19 +74,14 @@ func (h *history) recent(now time.Time) sample {
 	return s
 }
 
-// young reports that the traffic began within the last round.
-func (h *history) young(now time.Time) bool {
-	return h.last(now, memory).sent == h.last(now, round).sent
-}
-
 // accepted is the rate that the upstream has just been taking. A lull before a burst does not lower it.
 func (h *history) accepted(now time.Time) float64 {
 	return max(h.last(now, round).accepted(), h.recent(now).accepted())
 }
 
-// earlier is the rate that the upstream took in the round before the last. Young traffic has only its own rate to go by.
+// earlier is the rate that the upstream took in the round before the last. Traffic that has only just begun has only its own rate to go by.
 func (h *history) earlier(now time.Time) float64 {
-	if h.young(now) {
+	if now.Sub(h.epoch) < round {
 		return h.last(now, max(slice, now.Sub(h.epoch))).offered()
 	}
 	return 2*h.last(now, 2*round).taken() - h.last(now, round).taken()

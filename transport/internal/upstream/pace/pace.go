@@ -95,7 +95,7 @@ func (p *Pace) Opens(now time.Time, r gate.Request) time.Duration {
 	return max(0, p.last.Add(p.interval()).Sub(now))
 }
 
-// Turn implements [gate.Rule]. It allows for the rate to grow.
+// Turn implements [gate.Rule]. It counts on the rate that the next round will bring back, since a request that is refused is lost.
 func (p *Pace) Turn(now time.Time, ahead int) time.Duration {
 	switch p.state {
 	case paused:
@@ -103,7 +103,7 @@ func (p *Pace) Turn(now time.Time, ahead int) time.Duration {
 	case free, climbing:
 		return 0
 	default:
-		return time.Duration(float64(ahead) / p.hope(now) * float64(time.Second))
+		return time.Duration(float64(ahead) / max(p.rate, p.floor(now), p.pacer.former) * float64(time.Second))
 	}
 }
 

@@ -26,33 +26,27 @@ type pacer struct {
 // and then a rate that grows quickly spends the whole window's quota before the first rejection comes.
 func (p *pacer) wary() bool { return p.cuts > 1 }
 
-// slowDown follows a rejection that starts no pause.
+// slowDown follows a rejection that starts no pause. A run of them says that nothing gets through.
 func (p *Pace) slowDown(now time.Time, t gate.Ticket, run bool) {
-	share := p.history.recent(now).share()
-	// A run says that nothing gets through, unless it is a small part of the rejections.
-	blocked := run && float64(p.streak.Length()) >= p.history.last(now, round).rejected/2
+	s, background := p.history.recent(now), p.pacer.background
 	switch p.state {
 	case free, climbing:
-		if blocked || p.rejectsTooMany(now) {
-			p.start(now, share)
+		if run || s.startsPacing(background) {
+			p.start(now, s.share())
 		}
-	case measuring:
-		p.measure(now, t, share, blocked)
+	case measuring: // The cut may have come before all the answers were in, or while the trouble was still growing.
+		if p.history.last(now, now.Sub(p.since)).exceeds(background+startShare, clearly) {
+			p.rate = min(p.rate, rateFor(p.history.accepted(now)))
+		}
 	case holding, growing:
-		if blocked {
-			p.cut(now, p.history.accepted(now), share)
+		if run {
+			p.cut(now, p.history.accepted(now), s.share())
 		}
 	case paused:
 	}
-	if blocked {
+	if run {
 		p.backOff(now, t)
 	}
-}
-
-// rejectsTooMany waits until traffic has run for a round, since less would understate what the upstream accepts.
-func (p *Pace) rejectsTooMany(now time.Time) bool {
-	s, background := p.history.recent(now), p.pacer.background
-	return !p.history.young(now) && s.firstRejected >= startCount && s.share() >= background+startShare && s.exceeds(background, certainly)
 }
 
 func (p *Pace) start(now time.Time, share float64) {
@@ -76,17 +70,6 @@ func (p *Pace) cut(now time.Time, accepted, share float64) {
 
 func rateFor(accepted float64) float64 { return max(accepted*headroom, slowest) }
 
-// measure corrects a cut that was made before all the answers were in, or while the trouble was still growing.
-func (p *Pace) measure(now time.Time, t gate.Ticket, share float64, blocked bool) {
-	sinceCut := p.history.last(now, now.Sub(p.since))
-	if blocked || !t.Sent.After(p.since) || sinceCut.exceeds(p.pacer.background+startShare, clearly) {
-		p.rate, p.pacer.before = min(p.rate, rateFor(p.history.accepted(now))), max(p.pacer.before, share)
-	}
-	if blocked {
-		p.since = now
-	}
-}
-
 // backOff spaces the turns ever further apart while a run lasts. An upstream that counts its rejections
 // would otherwise never have room again.
 func (p *Pace) backOff(now time.Time, t gate.Ticket) {
@@ -109,28 +92,28 @@ func (p *Pace) judge(now time.Time, waiting int) {
 		if s.span >= round {
 			p.enter(holding, now, p.rate)
 		}
-	case holding, growing:
-		if s.isTelling() && !p.cutAgain(now, s) {
+	case holding:
+		if s.isTelling() {
+			p.pacer.conclude(s)
+			p.grow(now, waiting)
+		}
+	case growing:
+		if s.isTelling() && s.passes(p.pacer.background) {
+			p.cut(now, s.accepted(), s.share())
+		} else if s.isTelling() {
 			p.grow(now, waiting)
 		}
 	case paused, climbing:
 	}
 }
 
-// cutAgain either cuts the rate after a round, or takes the round's rejections for background.
-func (p *Pace) cutAgain(now time.Time, s sample) (cut bool) {
-	c := &p.pacer
-	switch {
-	case p.state == holding && s.sameOnesFail(): // A lower rate would seem to help, since it lets fewer of those start.
-		c.background, c.step = max(s.share(), c.before), lastStep
-	case p.state == holding && s.exceeds(c.before, probably), p.state == growing && s.passes(c.background):
-		p.cut(now, min(s.accepted(), p.history.accepted(now)), s.share())
-		return true
-	case p.state == holding:
-		c.background = min(s.bestShare(), c.before)
-		c.step = min(max(c.step, 2*c.background), lastStep) // to win back what the cut gave away
+// conclude takes the rejections that a cut has left for the background.
+func (p *pacer) conclude(held sample) {
+	p.background = min(held.bestShare(), p.before)
+	if held.sameOnesFail() { // The cut only seems to have helped, since it let fewer of those start.
+		p.background = max(held.share(), p.before)
 	}
-	return false
+	p.step = min(max(p.step, 2*p.background), lastStep) // to win back what the cut gave away
 }
 
 func (p *Pace) grow(now time.Time, waiting int) {
@@ -150,15 +133,8 @@ func (p *Pace) grow(now time.Time, waiting int) {
 	}
 }
 
-// floor is the rate at which the upstream would accept what it has accepted in the long run.
-func (p *Pace) floor(now time.Time) float64 {
-	return p.history.all(now).taken() / (1 - min(p.pacer.background, mostBackground))
-}
-
-// hope is the rate that those who wait may count on. It errs upwards, since a request that is refused is lost.
-func (p *Pace) hope(now time.Time) float64 {
-	return max(p.rate, p.floor(now), p.pacer.former) * (1 + hopedSteps*p.pacer.step)
-}
+// floor is what the upstream has accepted in the long run.
+func (p *Pace) floor(now time.Time) float64 { return p.history.all(now).taken() }
 
 // review lowers the background once fewer rejections come.
 func (p *Pace) review(now time.Time) {

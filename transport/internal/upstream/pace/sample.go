@@ -36,6 +36,11 @@ func (s sample) exceeds(level, deviations float64) bool {
 	return s.share() > level+deviations*math.Sqrt(level*(1-level)/max(s.first, 1))
 }
 
+// startsPacing reports rejections that are worth a cut.
+func (s sample) startsPacing(background float64) bool {
+	return s.firstRejected >= startCount && s.share() >= background+startShare && s.exceeds(background, certainly)
+}
+
 // passes reports more rejections than the background explains. A large background wavers,
 // and rises while a backlog drains if it comes from one tenant's limit.
 func (s sample) passes(background float64) bool {

@@ -16,12 +16,11 @@ const (
 	sameShare    = 0.25                    // of all attempts are rejected when the same requests keep failing,
 	sameFactor   = 1.8                     // and that is this many times the share of first attempts
 
-	probably, clearly, certainly = 1.5, 2, 3 // standard deviations
+	clearly, certainly = 2, 3 // standard deviations
 
 	// When pacing starts, and when a rate is cut. The shares are of first attempts, beyond the background.
 	startShare, startCount = 0.1, 6
 	cutShare, cutCount     = 0.02, 2.5 // a sample may hold a part of a rejection
-	mostBackground         = 0.9
 
 	// The rate.
 	headroom       = 1.01 // over what was accepted, without which a backlog could not drain
@@ -35,10 +34,9 @@ const (
 	spare          = 2    // times the traffic, at which pacing ends
 
 	// Turns.
-	hopedSteps = 4                      // of growth are allowed for in telling a request how long it must wait
-	catchUp    = 10 * time.Millisecond  // timers fire late, which must not lower the rate
-	sparse     = 100 * time.Millisecond // turns that are this far apart are kept for a while if nobody uses them
-	borrow     = 500 * time.Millisecond // a request that can hardly wait may go this early, since a refusal is worse than a small burst
+	catchUp = 10 * time.Millisecond  // timers fire late, which must not lower the rate
+	sparse  = 100 * time.Millisecond // turns that are this far apart are kept for a while if nobody uses them
+	borrow  = 500 * time.Millisecond // a request that can hardly wait may go this early, since a refusal is worse than a small burst
 
 	// When a pause starts.
 	longHint = 3 * time.Second         // A run with such a hint is enough for one.
