@@ -102,7 +102,12 @@ var scenarios = []scenario{
 		return forOdd(throttle(10*second), w.healthy())
 	}},
 	{name: "a throttled tenant", traffic: steady, odd: 0.05, upstream: func(w world) model { return forOdd(throttle(second), w.healthy()) }},
-	{name: "a large throttled tenant", traffic: steady, odd: 0.6, upstream: func(w world) model { return forOdd(throttle(second), w.healthy()) }},
+	{name: "a large throttled tenant", traffic: steady, odd: 0.6, upstream: func(w world) model {
+		return during(5, 40, forOdd(throttle(second), w.healthy()), w.healthy())
+	}},
+	{name: "a tenant a little over its limit", traffic: steady, odd: 0.4, upstream: func(w world) model {
+		return forOdd(limited(w.fixedWindow(0.27, second), inSeconds, w.healthy()), w.healthy())
+	}},
 	{name: "a tenant over its limit", traffic: steady, odd: 0.4, upstream: func(w world) model {
 		return forOdd(limited(w.fixedWindow(0.1, second), inSeconds, w.healthy()), w.healthy())
 	}},

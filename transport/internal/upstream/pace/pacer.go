@@ -26,27 +26,33 @@ type pacer struct {
 // and then a rate that grows quickly spends the whole window's quota before the first rejection comes.
 func (p *pacer) wary() bool { return p.cuts > 1 }
 
-// slowDown follows a rejection that starts no pause. A run of them says that nothing gets through.
+// slowDown follows a rejection that starts no pause.
 func (p *Pace) slowDown(now time.Time, t gate.Ticket, run bool) {
-	s, background := p.history.recent(now), p.pacer.background
+	s, background, blocked := p.history.recent(now), p.pacer.background, run && p.isBlock(now)
 	switch p.state {
 	case free, climbing:
-		if run || s.startsPacing(background) {
+		if blocked || s.startsPacing(background) {
 			p.start(now, s.share())
 		}
 	case measuring: // The cut may have come before all the answers were in, or while the trouble was still growing.
 		if p.history.last(now, now.Sub(p.since)).exceeds(background+startShare, clearly) {
-			p.rate = min(p.rate, rateFor(p.history.accepted(now)))
+			p.rate, p.pacer.before = min(p.rate, rateFor(p.history.accepted(now))), max(p.pacer.before, s.share())
 		}
 	case holding, growing:
-		if run {
+		if blocked {
 			p.cut(now, p.history.accepted(now), s.share())
 		}
 	case paused:
 	}
-	if run {
+	if blocked {
 		p.backOff(now, t)
 	}
+}
+
+// isBlock reports that a run means that nothing gets through. One tenant's rejections make short runs too.
+func (p *Pace) isBlock(now time.Time) bool {
+	length, s := float64(p.streak.Length()), p.history.last(now, round)
+	return length >= runShare*s.sent && (p.pacer.background < startShare || length >= s.rejected/2)
 }
 
 func (p *Pace) start(now time.Time, share float64) {
@@ -94,7 +100,7 @@ func (p *Pace) judge(now time.Time, waiting int) {
 		}
 	case holding:
 		if s.isTelling() {
-			p.pacer.conclude(s)
+			p.pacer.conclude(s, waiting)
 			p.grow(now, waiting)
 		}
 	case growing:
@@ -108,12 +114,16 @@ func (p *Pace) judge(now time.Time, waiting int) {
 }
 
 // conclude takes the rejections that a cut has left for the background.
-func (p *pacer) conclude(held sample) {
+func (p *pacer) conclude(held sample, waiting int) {
 	p.background = min(held.bestShare(), p.before)
-	if held.sameOnesFail() { // The cut only seems to have helped, since it let fewer of those start.
-		p.background = max(held.share(), p.before)
+	// If the same requests keep failing, a cut only seems to help, since it lets fewer of them start.
+	if held.firstRejected >= startCount && held.share() > p.before/2 || held.sameOnesFail() {
+		p.background, p.step = p.before, boldStep
 	}
 	p.step = min(max(p.step, 2*p.background), lastStep) // to win back what the cut gave away
+	if p.background >= heavyShare {
+		p.former = max(p.former, float64(waiting)) // the queue has waited for nothing
+	}
 }
 
 func (p *Pace) grow(now time.Time, waiting int) {
@@ -122,13 +132,14 @@ func (p *Pace) grow(now time.Time, waiting int) {
 		return
 	}
 	c := &p.pacer
-	p.enter(growing, now, max(p.rate*(1+c.step), p.floor(now), c.former))
+	back := min(c.former, p.rate+float64(waiting)) // more than serves the queue would be a burst for nothing
+	p.enter(growing, now, max(p.rate*(1+c.step), p.floor(now), back))
 	growth := stepGrowth
 	if c.wary() {
 		growth = waryStepGrowth
 	}
 	c.step = min(c.step*growth, lastStep)
-	if p.rate == c.former {
+	if p.rate == back && waiting > 0 {
 		c.step = max(c.step, boldStep)
 	}
 }

@@ -55,5 +55,5 @@ func (s sample) isTelling() bool {
 
 // sameOnesFail reports that retries fare much worse than first attempts. Under a rate limit they would fare alike.
 func (s sample) sameOnesFail() bool {
-	return s.rejected >= few && s.rejected/s.sent > max(sameShare, sameFactor*s.share())
+	return s.rejected >= few && s.rejected/s.sent > max(heavyShare, sameFactor*s.share())
 }
