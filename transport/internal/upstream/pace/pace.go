@@ -218,7 +218,7 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 		p.startPause(now, t, o, length, run)
 		return gate.Effect{Covered: true, Longer: true}
 	}
-	p.slowDown(now, t, run)
+	p.slowDown(now, t, run && p.isBlock(now, o.Hint))
 	return gate.Effect{Covered: p.state != free || p.pacer.background < startShare}
 }
 

@@ -27,8 +27,8 @@ type pacer struct {
 func (p *pacer) wary() bool { return p.cuts > 1 }
 
 // slowDown follows a rejection that starts no pause.
-func (p *Pace) slowDown(now time.Time, t gate.Ticket, run bool) {
-	s, background, blocked := p.history.recent(now), p.pacer.background, run && p.isBlock(now)
+func (p *Pace) slowDown(now time.Time, t gate.Ticket, blocked bool) {
+	s, background := p.history.recent(now), p.pacer.background
 	switch p.state {
 	case free, climbing:
 		if blocked || s.startsPacing(background) {
@@ -50,9 +50,12 @@ func (p *Pace) slowDown(now time.Time, t gate.Ticket, run bool) {
 }
 
 // isBlock reports that a run means that nothing gets through. One tenant's rejections make short runs too.
-func (p *Pace) isBlock(now time.Time) bool {
+func (p *Pace) isBlock(now time.Time, hint time.Duration) bool {
 	length, s := float64(p.streak.Length()), p.history.last(now, round)
-	return length >= runShare*s.sent && (p.pacer.background < startShare || length >= s.rejected/2)
+	if hint >= round { // Those who were rejected stay away, so there is time to make sure.
+		length /= 2
+	}
+	return length >= runShare*s.sent && (p.pacer.background < startShare || float64(p.streak.Length()) >= s.rejected/2)
 }
 
 func (p *Pace) start(now time.Time, share float64) {

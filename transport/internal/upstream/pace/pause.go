@@ -57,7 +57,7 @@ func (p *Pace) pauseUntil(now, until time.Time, gap time.Duration) {
 	if s := &p.pause; p.state != paused {
 		if p.state != climbing {
 			s.paced = 0
-			if p.state != free && p.pacer.wary() && until.Sub(now) < longHint && p.history.all(now).taken() > 2*slowest {
+			if p.state != free && p.pacer.wary() && p.pacer.background < startShare && until.Sub(now) < longHint && p.history.all(now).taken() > 2*slowest {
 				s.paced = p.floor(now)
 			}
 		}
