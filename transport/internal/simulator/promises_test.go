@@ -2,6 +2,7 @@ package simulator_test
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"testing"
 
@@ -146,9 +147,12 @@ func seedsOfAPromise() uint64 {
 	return 5
 }
 
-func TestWhatTheControlsAchieve(t *testing.T) {
+func TestWhatTheControlsAchieve(t *testing.T) { keep(t, promises) }
+
+func keep(t *testing.T, promises []promise) {
+	t.Helper()
 	for _, p := range promises {
-		t.Run(p.name, func(t *testing.T) {
+		t.Run(fmt.Sprintf("%s/%v a second", p.name, p.rate), func(t *testing.T) {
 			t.Parallel()
 			all := pool(t, p.scenario, p.setup, p.rate, seedsOfAPromise())
 			late := all.from(p.from)

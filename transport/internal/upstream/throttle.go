@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	throttleSample   = 100 // retries
-	throttleFailures = 40  // of them
-	throttleShare    = 0.4 // Of all answers meanwhile were 429s too. If fewer were, the retries failed by chance, or were one client's.
+	throttleSample   = 100  // retries
+	throttleFailures = 40   // of them
+	throttleShare    = 0.45 // Of all answers meanwhile were 429s too. If fewer were, the retries failed by chance, or were one client's.
 	throttleQuiet    = 10 * time.Second
 	throttleLongest  = 5 * time.Minute // after which retries are tried again, since stray 429s may never cease
 )

@@ -55,7 +55,7 @@ func (p *Pace) isBlock(now time.Time, hint time.Duration) bool {
 	if hint >= round { // Those who were rejected stay away, so there is time to make sure.
 		length /= 2
 	}
-	return length >= runShare*s.sent && (p.pacer.background < startShare || float64(p.streak.Length()) >= s.rejected/2)
+	return length >= min(runShare*s.sent, longRun) && (p.pacer.background < startShare || float64(p.streak.Length()) >= s.rejected/2)
 }
 
 func (p *Pace) start(now time.Time, share float64) {

@@ -12,7 +12,8 @@ const (
 	few          = 10                      // and fewer than this say nothing
 	runLength    = 3                       // rejections in a row make a run,
 	runChance    = 1e-4                    // unless chance would bring them about more often than this
-	runShare     = 0.05                    // of a round's attempts must be in one, before it cuts the rate
+	runShare     = 0.05                    // of a round's attempts must be in one before it cuts the rate,
+	longRun      = 12                      // or this many
 	ownFault     = 3                       // strikes, after which a path's rejections say nothing about the others
 	heavyShare   = 0.25                    // is more rejections than staying at a limit explains
 	sameFactor   = 1.8                     // times the share of first attempts are rejected in all, when the same requests keep failing
