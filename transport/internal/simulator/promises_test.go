@@ -14,6 +14,7 @@ type promise struct {
 	scenario
 	setup setup
 	rate  float64
+	seeds uint64 // in place of the usual number, for a case that is rare or costly
 
 	success, hits float64
 	from          float64 // the second from which these hold:
@@ -154,7 +155,7 @@ func keep(t *testing.T, promises []promise) {
 	for _, p := range promises {
 		t.Run(fmt.Sprintf("%s/%v a second", p.name, p.rate), func(t *testing.T) {
 			t.Parallel()
-			all := pool(t, p.scenario, p.setup, p.rate, seedsOfAPromise())
+			all := pool(t, p.scenario, p.setup, p.rate, cmp.Or(p.seeds, seedsOfAPromise()))
 			late := all.from(p.from)
 			t.Logf("%v; from %v s: %v", all, p.from, late)
 			assert.GreaterOrEqual(t, all.success(), p.success, "success")

@@ -1,10 +1,6 @@
 package pace
 
-import (
-	"time"
-
-	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
-)
+import "time"
 
 // pacer is what the states measuring, holding and growing keep.
 //
@@ -19,7 +15,6 @@ type pacer struct {
 	former     float64 // the rate before the first cut, which is tried once more in case the trouble was brief
 
 	blockedAt time.Time // when the present run of rejections was noticed, or zero
-	blockedBy uint64    // the latest attempt in that run
 }
 
 // wary reports that the limit has been met again, so it is real and near. Its window may be much longer than a round,
@@ -27,7 +22,7 @@ type pacer struct {
 func (p *pacer) wary() bool { return p.cuts > 1 }
 
 // slowDown follows a rejection that starts no pause.
-func (p *Pace) slowDown(now time.Time, t gate.Ticket, blocked bool) {
+func (p *Pace) slowDown(now time.Time, blocked bool) {
 	s, background := p.history.recent(now), p.pacer.background
 	switch p.state {
 	case free, climbing:
@@ -45,7 +40,7 @@ func (p *Pace) slowDown(now time.Time, t gate.Ticket, blocked bool) {
 	case paused:
 	}
 	if blocked {
-		p.backOff(now, t)
+		p.backOff(now)
 	}
 }
 
@@ -81,11 +76,10 @@ func rateFor(accepted float64) float64 { return max(accepted*headroom, slowest) 
 
 // backOff spaces the turns ever further apart while a run lasts. An upstream that counts its rejections
 // would otherwise never have room again.
-func (p *Pace) backOff(now time.Time, t gate.Ticket) {
-	if p.pacer.blockedAt.IsZero() || t.Number > p.pacer.blockedBy+runLength {
+func (p *Pace) backOff(now time.Time) {
+	if p.pacer.blockedAt.IsZero() {
 		p.pacer.blockedAt = now
 	}
-	p.pacer.blockedBy = t.Number
 	p.last = later(p.last, now.Add(min(now.Sub(p.pacer.blockedAt)/2, round)))
 }
 
@@ -149,6 +143,14 @@ func (p *Pace) grow(now time.Time, waiting int) {
 
 // floor is what the upstream has accepted in the long run.
 func (p *Pace) floor(now time.Time) float64 { return p.history.all(now).taken() }
+
+// knownRate is the floor, if that is a measure of a limit which has been met twice. Otherwise it is 0.
+func (p *Pace) knownRate(now time.Time) float64 {
+	if floor := p.floor(now); p.state != free && p.pacer.wary() && p.pacer.background < startShare && floor > 2*slowest {
+		return floor
+	}
+	return 0
+}
 
 // review lowers the background once fewer rejections come.
 func (p *Pace) review(now time.Time) {

@@ -22,7 +22,7 @@ type pause struct {
 
 	allowed  int     // attempts that were not rejected since the last pause, which is about the upstream's quota
 	accepted float64 // the rate just before it
-	paced    float64 // the long-run rate before it, if it is a short pause at a known limit, or else 0
+	paced    float64 // the long-run rate before it, if that was near a known limit, or else 0
 	top      float64 // where the climb ends
 	served   bool    // an attempt of the climb has been accepted
 }
@@ -56,10 +56,7 @@ func (p *Pace) startPause(now time.Time, t gate.Ticket, o gate.Feedback, length 
 func (p *Pace) pauseUntil(now, until time.Time, gap time.Duration) {
 	if s := &p.pause; p.state != paused {
 		if p.state != climbing {
-			s.paced = 0
-			if p.state != free && p.pacer.wary() && p.pacer.background < startShare && until.Sub(now) < longHint && p.history.all(now).taken() > 2*slowest {
-				s.paced = p.floor(now)
-			}
+			s.paced = p.knownRate(now)
 		}
 		p.enter(paused, now, 0)
 		s.until, s.gap, s.due, s.probing, s.tested = until, gap, now.Add(gap), time.Time{}, false
@@ -91,7 +88,7 @@ func (p *Pace) unpause(now time.Time, disproved bool) {
 	if s.top < few || s.top > unbounded {
 		s.top = unbounded
 	}
-	if s.paced > 0 { // a short hint does not say that the whole quota is back
+	if s.paced > 0 { // at a limit that counts rejections, a burst would use up the next window too
 		s.top, p.pacer.step = s.paced, firstStep
 	} else {
 		p.history = history{}

@@ -44,7 +44,7 @@ func (s sample) startsPacing(background float64) bool {
 // passes reports more rejections than the background explains. A large background wavers,
 // and rises while a backlog drains if it comes from one tenant's limit.
 func (s sample) passes(background float64) bool {
-	return s.firstRejected >= cutCount && s.share() > background+max(cutShare, background/2) && s.exceeds(background, clearly)
+	return s.share() > background+max(cutShare, background/2) && s.exceeds(background, clearly)
 }
 
 // isTelling reports that a round can end. One or two rejections among few attempts need more time.
