@@ -20,7 +20,8 @@ const (
 	doubtFades    = 250 // attempts, after which it falls by one
 
 	latencyWindow  = 512
-	latencyMinimum = 20 // no percentile is taken of fewer, and it is taken again after this many more
+	latencyMinimum = 20  // no percentile is taken of fewer, and it is taken again after this many more,
+	latencyRefresh = 128 // or this many once the window is full, since that takes a sort
 )
 
 // Hedges is the quota of hedges at each upstream, and the delay after which one is due.
@@ -101,7 +102,7 @@ func (m *hedgeMeter) record(toHeaders time.Duration) {
 		m.recent[m.recorded%latencyWindow] = toHeaders
 	}
 	m.recorded++
-	if m.recorded%latencyMinimum == 0 {
+	if m.recorded <= latencyWindow && m.recorded%latencyMinimum == 0 || m.recorded%latencyRefresh == 0 {
 		sorted := slices.Clone(m.recent)
 		slices.Sort(sorted)
 		m.delay = max(sorted[int(m.percentile/100*float64(len(sorted)))], time.Millisecond)
