@@ -127,7 +127,7 @@ func (x *run) make(ctx context.Context, t *trip) {
 		req.URL.Path = cmp.Or(x.oddPath, "/")
 	}
 	random := rand.New(rand.NewPCG(x.seed, uint64(3+t.number)))
-	route := transport.Route{Upstream: req.URL.Host, Proxied: proxied.Facts{ //nolint:staticcheck // The field is for this module.
+	route := transport.Route{Upstream: req.URL.Host, Proxied: proxied.Facts{
 		Jitter: func(least, most time.Duration) time.Duration {
 			return least + time.Duration(random.Float64()*float64(most-least))
 		},
