@@ -129,7 +129,7 @@ func TestTheSwitchStopsRetriesByNameAndOutlastsAReload(t *testing.T) {
 	assert.Regexp(t, `(?m)^a .*retries are off`, caddytest.Run(t, "", "retry-status", "--address", c.Admin).Stdout)
 
 	for words, want := range map[string]string{
-		"of": "want off or on", "on --name c": "no transport is called", "off --for soon": "want a duration", "on --for 1m": "only with off",
+		"of": "want off or on", "on --name c": "no transport or fallback is called", "off --for soon": "want a duration", "on --for 1m": "only with off",
 	} {
 		out := move(words)
 		assert.NotZero(t, out.Exit, words)

@@ -98,7 +98,7 @@ func TestDedupeInFrontOfAFallback(t *testing.T) {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
 			busy := caddytest.StartUpstream(t, func(w http.ResponseWriter, r *http.Request) {
-				map[string]http.HandlerFunc{"/reset": caddytest.Drop, "/bench": answer(503, "", "Retry-After: 600")}[r.URL.Path](w, r)
+				map[string]http.HandlerFunc{"/reset": caddytest.Drop, "/bench": answer(503, "", "Retry-After: 2")}[r.URL.Path](w, r)
 			})
 			limited, second := caddytest.StartUpstream(t, answer(429, "")), caddytest.StartUpstream(t, answer(429, ""), charges())
 			site := func(name, a, b string) string {
@@ -114,7 +114,7 @@ func TestDedupeInFrontOfAFallback(t *testing.T) {
 			assert.Empty(t, second.Hits("/reset"))
 
 			p.load("", site("benched", busy.Addr, busy.Addr))
-			p.Call("GET", "/bench")
+			p.Call("GET", "/bench") // for no longer, or the next request would be sent in spite of it
 			assert.Equal(t, "503 no_target_available", pay("/later"))
 			p.load("", strings.Replace(site("benched", second.Addr, second.Addr), "name benched", "name fresh", 1))
 			assert.Equal(t, "201 charge 2", pay("/later"), "the fallback's own refusal left the key free")
