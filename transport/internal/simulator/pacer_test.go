@@ -14,8 +14,10 @@ var pacerPromises = []promise{
 	{scenario: named("a large throttled tenant"), setup: "cooldown", rate: 2, seeds: 30, success: 99.9},
 	{scenario: named("a large throttled tenant"), setup: "cooldown", rate: 15, seeds: 20, success: 99},
 	{scenario: named("a large throttled tenant"), setup: "cooldown", rate: 100, seeds: 5, success: 100, p95: 3500},
+	{scenario: named("a throttled path"), setup: "cooldown", rate: 2000, seeds: 1, success: 100},
 
 	// Limits that are hard to measure.
+	{scenario: named("fixed window, slow answers"), setup: "cooldown", rate: 2000, seeds: 1, success: 100},
 	{scenario: named("strict window, rush"), setup: "cooldown", rate: 2000, seeds: 1, success: 100},
 	{scenario: named("strict window, no hint"), setup: "cooldown", rate: 6, seeds: 5, success: 96, hits: 1.25, p50: 3000},
 	{scenario: named("strict window of 10 s"), setup: "cooldown", rate: 3, seeds: 5, success: 91, hits: 1.3},

@@ -105,7 +105,8 @@ var scenarios = []scenario{
 	{name: "a large throttled tenant", traffic: steady, odd: 0.6, upstream: func(w world) model {
 		return during(5, 40, forOdd(throttle(second), w.healthy()), w.healthy())
 	}},
-	{name: "a tenant a little over its limit", traffic: steady, odd: 0.4, upstream: func(w world) model {
+	// At 2,000 a second the others wait for a second at the median, and the queue can overflow. The cure is a key.
+	{name: "a tenant a little over its limit", traffic: steady, rates: [2]float64{1, 400}, odd: 0.4, upstream: func(w world) model {
 		return forOdd(limited(w.fixedWindow(0.27, second), inSeconds, w.healthy()), w.healthy())
 	}},
 	{name: "a tenant over its limit", traffic: steady, odd: 0.4, upstream: func(w world) model {

@@ -103,7 +103,7 @@ func (p *Pace) Turn(now time.Time, ahead int) time.Duration {
 	case free, climbing:
 		return 0
 	default:
-		return time.Duration(float64(ahead) / max(p.rate, p.floor(now)) * float64(time.Second))
+		return time.Duration(float64(ahead) / max(p.rate, p.floor(now), p.pacer.former) * float64(time.Second))
 	}
 }
 
@@ -218,7 +218,7 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 		p.startPause(now, t, o, length, run)
 		return gate.Effect{Covered: true, Longer: true}
 	}
-	p.slowDown(now, run && p.isBlock(now, o.Hint))
+	p.slowDown(now, t.Number, run && p.isBlock(now, o.Hint))
 	return gate.Effect{Covered: p.state != free || p.pacer.background < startShare}
 }
 

@@ -15,6 +15,7 @@ type pacer struct {
 	former     float64 // the rate before the first cut, which is tried once more in case the trouble was brief
 
 	blockedAt time.Time // when the present run of rejections was noticed, or zero
+	blockedBy uint64    // the latest attempt in that run
 }
 
 // wary reports that the limit has been met again, so it is real and near. Its window may be much longer than a round,
@@ -22,7 +23,7 @@ type pacer struct {
 func (p *pacer) wary() bool { return p.cuts > 1 }
 
 // slowDown follows a rejection that starts no pause.
-func (p *Pace) slowDown(now time.Time, blocked bool) {
+func (p *Pace) slowDown(now time.Time, attempt uint64, blocked bool) {
 	s, background := p.history.recent(now), p.pacer.background
 	switch p.state {
 	case free, climbing:
@@ -40,7 +41,7 @@ func (p *Pace) slowDown(now time.Time, blocked bool) {
 	case paused:
 	}
 	if blocked {
-		p.backOff(now)
+		p.backOff(now, attempt)
 	}
 }
 
@@ -76,10 +77,11 @@ func rateFor(accepted float64) float64 { return max(accepted*headroom, slowest) 
 
 // backOff spaces the turns ever further apart while a run lasts. An upstream that counts its rejections
 // would otherwise never have room again.
-func (p *Pace) backOff(now time.Time) {
-	if p.pacer.blockedAt.IsZero() {
+func (p *Pace) backOff(now time.Time, attempt uint64) {
+	if p.pacer.blockedAt.IsZero() || attempt > p.pacer.blockedBy+runLength { // those between may be slow successes
 		p.pacer.blockedAt = now
 	}
+	p.pacer.blockedBy = attempt
 	p.last = later(p.last, now.Add(min(now.Sub(p.pacer.blockedAt)/2, round)))
 }
 
