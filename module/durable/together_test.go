@@ -114,7 +114,7 @@ func TestDedupeInFrontOfAFallback(t *testing.T) {
 			assert.Empty(t, second.Hits("/reset"))
 
 			p.load("", site("benched", busy.Addr, busy.Addr))
-			p.Call("GET", "/bench") // for no longer, or the next request would be sent in spite of it
+			p.Call("GET", "/bench") // It benches both targets for 2 s. A longer bench would let the next request go early.
 			assert.Equal(t, "503 no_target_available", pay("/later"))
 			p.load("", strings.Replace(site("benched", second.Addr, second.Addr), "name benched", "name fresh", 1))
 			assert.Equal(t, "201 charge 2", pay("/later"), "the fallback's own refusal left the key free")
