@@ -106,6 +106,14 @@ func (run *runner) run(base http.RoundTripper) {
 
 func (r *race) nextAlarm() time.Time { return Earlier(r.live[0].deadline(), r.hedgeAt) }
 
+// alreadyDue stands in for a timer whose time has come. Under testing/synctest, such timers crash the race
+// detector when two goroutines meet one at the same moment (https://go.dev/issue/78156).
+var alreadyDue = func() <-chan time.Time {
+	c := make(chan time.Time)
+	close(c)
+	return c
+}()
+
 // next waits for one event, and returns the attempt that it ended, if any.
 func (r *race) next() *runner {
 	ctx, oldest, newest := r.order.Request.Context(), r.live[0], r.live[len(r.live)-1]
@@ -115,10 +123,13 @@ func (r *race) next() *runner {
 	default:
 	}
 	var alarm <-chan time.Time
-	if at := r.nextAlarm(); !at.IsZero() {
-		timer := time.NewTimer(time.Until(at))
+	switch at, now := r.nextAlarm(), time.Now(); {
+	case at.After(now):
+		timer := time.NewTimer(at.Sub(now))
 		defer timer.Stop()
 		alarm = timer.C
+	case !at.IsZero():
+		alarm = alreadyDue
 	}
 	select {
 	case <-oldest.returned:

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,6 +56,25 @@ func TestTheEarlierClockEndsAnAttempt(t *testing.T) {
 			assert.Error(t, (<-contexts).Err())
 		})
 	}
+}
+
+// With the race detector, this crashes if an attempt waits on a timer that is already due.
+func TestManyAttemptsTimeOutAtOneMoment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var callers sync.WaitGroup
+		for range 200 {
+			callers.Go(func() {
+				for range 100 {
+					sender, order, _ := setUp(t.Context(), time.Second, time.Hour)
+					sender.Cancellable = true
+					began := time.Now()
+					assert.Equal(t, policy.KindTimeout, sender.Send(order).Kind)
+					assert.Equal(t, time.Second, time.Since(began))
+				}
+			})
+		}
+		callers.Wait()
+	})
 }
 
 func TestAnAttemptLastsUntilItsBodyIsClosedAndKeepsTheCallersTrace(t *testing.T) {
