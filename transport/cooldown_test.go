@@ -154,6 +154,19 @@ func TestAHintOnASuccessStartsNoCooldown(t *testing.T) {
 	})
 }
 
+func TestA429WithoutAHintIsARejectionUnlessADenyMatchesIt(t *testing.T) {
+	deny := policy.Policy{Name: "spent", Deny: true, Rule: "input.response.header('x-spent') != ''"}
+	for header, rejection := range map[string]bool{"X-Spent: 1": false, "X-Other: 1": true} {
+		bubble(t, header, func(t *testing.T) {
+			cooldown := transport.NewCooldown(transport.CooldownConfig{})
+			set := policies(t, policy.Config{Policies: []policy.Policy{deny}}, "max_attempts 1")
+			tr := build(t, transport.Config{Base: reply(429, "", header), Cooldown: cooldown, Policies: set})
+			crowd(t, tr, 1, 20)
+			assert.Equal(t, rejection, len(cooldown.Pauses()) > 0)
+		})
+	}
+}
+
 func TestTheBudgetStillHoldsInAnOutageDuringACooldown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		upstream := play(append(slices.Repeat([]answer{ok}, 5000), reply(429, "", "Retry-After: 5"), reply(502, ""))...)

@@ -84,5 +84,5 @@ func (h *history) earlier(now time.Time) float64 {
 	if now.Sub(h.epoch) < round {
 		return h.last(now, max(slice, now.Sub(h.epoch))).offered()
 	}
-	return 2*h.last(now, 2*round).taken() - h.last(now, round).taken()
+	return 2*h.last(now, 2*round).throughput() - h.last(now, round).throughput()
 }

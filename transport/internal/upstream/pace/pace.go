@@ -103,14 +103,14 @@ func (p *Pace) Turn(now time.Time, ahead int) time.Duration {
 	case free, climbing:
 		return 0
 	default:
-		return time.Duration(float64(ahead) / max(p.rate, p.floor(now), p.pacer.former) * float64(time.Second))
+		return time.Duration(float64(ahead) / max(p.rate, p.floor(now), p.pacer.returnRate) * float64(time.Second))
 	}
 }
 
 // Rank prefers a request for a path that has not just been rejected and that has attempts to spare,
 // while the next to go is likely to be rejected.
 func (p *Pace) Rank(r gate.Request) (rank int) {
-	if !p.blocked() {
+	if !p.nothingGetsThrough() {
 		return 0
 	}
 	if p.streak.Failing(r.Path) || p.streak.Strikes(r.Path) > 0 {
@@ -125,8 +125,8 @@ func (p *Pace) Rank(r gate.Request) (rank int) {
 	return rank
 }
 
-// blocked reports that nothing is known to get through.
-func (p *Pace) blocked() bool {
+// nothingGetsThrough reports that no attempt has been accepted since a pause or a block began.
+func (p *Pace) nothingGetsThrough() bool {
 	return p.state == paused || p.state == climbing && !p.pause.served || !p.pacer.blockedAt.IsZero()
 }
 
@@ -218,7 +218,7 @@ func (p *Pace) reject(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect
 		p.startPause(now, t, o, length, run)
 		return gate.Effect{Covered: true, Longer: true}
 	}
-	p.slowDown(now, t.Number, run && p.isBlock(now, o.Hint))
+	p.slowDown(now, t.Number, run && p.runIsLongEnough(now, o.Hint))
 	return gate.Effect{Covered: p.state != free || p.pacer.background < startShare}
 }
 

@@ -12,7 +12,9 @@ type pacer struct {
 	before     float64 // the share of rejections that led to the latest cut
 	background float64 // the share that no rate explains
 	step       float64 // by how much the rate will grow next
-	former     float64 // the rate before the first cut, which is tried once more in case the trouble was brief
+	// returnRate is tried at once when growing begins, in case the cut was needless. It is the rate before the first cut,
+	// or one that would serve the queue in a second, if that has waited for nothing. It is 0 once the limit has been met twice.
+	returnRate float64
 
 	blockedAt time.Time // when the present run of rejections was noticed, or zero
 	blockedBy uint64    // the latest attempt in that run
@@ -45,8 +47,9 @@ func (p *Pace) slowDown(now time.Time, attempt uint64, blocked bool) {
 	}
 }
 
-// isBlock reports that a run means that nothing gets through. One tenant's rejections make short runs too.
-func (p *Pace) isBlock(now time.Time, hint time.Duration) bool {
+// runIsLongEnough reports that the present run of rejections is a block, in which the upstream accepts nothing.
+// One tenant's rejections make short runs too.
+func (p *Pace) runIsLongEnough(now time.Time, hint time.Duration) bool {
 	length, s := float64(p.streak.Length()), p.history.last(now, round)
 	if hint >= round { // Those who were rejected stay away, so there is time to make sure.
 		length /= 2
@@ -55,7 +58,7 @@ func (p *Pace) isBlock(now time.Time, hint time.Duration) bool {
 }
 
 func (p *Pace) start(now time.Time, share float64) {
-	p.pacer.former = p.history.earlier(now)
+	p.pacer.returnRate = p.history.earlier(now)
 	if now.Sub(p.since) > memory {
 		p.pacer.cuts = 0
 	}
@@ -69,7 +72,7 @@ func (p *Pace) cut(now time.Time, accepted, share float64) {
 	// A low rate is measured less exactly, until the limit has been met a few times.
 	p.pacer.step = min(max(firstStep, firstGain/p.rate/float64(p.pacer.cuts)), boldStep)
 	if p.pacer.wary() {
-		p.pacer.former = 0
+		p.pacer.returnRate = 0
 	}
 }
 
@@ -89,26 +92,30 @@ func (p *Pace) unblock() { p.pacer.blockedAt = time.Time{} }
 
 // judge ends a round once there is evidence about its rate.
 func (p *Pace) judge(now time.Time, waiting int) {
-	s := p.history.last(now, now.Sub(p.since))
 	switch p.state {
 	case free:
 		p.review(now)
 	case measuring:
-		if s.span >= round {
+		if now.Sub(p.since) >= round {
 			p.enter(holding, now, p.rate)
 		}
-	case holding:
-		if s.isTelling() {
-			p.pacer.conclude(s, waiting)
-			p.grow(now, waiting)
-		}
-	case growing:
-		if s.isTelling() && s.passes(p.pacer.background) {
-			p.cut(now, s.accepted(), s.share())
-		} else if s.isTelling() {
-			p.grow(now, waiting)
+	case holding, growing:
+		if s := p.history.last(now, now.Sub(p.since)); s.isTelling() {
+			p.endRound(now, s, waiting)
 		}
 	case paused, climbing:
+	}
+}
+
+func (p *Pace) endRound(now time.Time, s sample, waiting int) {
+	switch {
+	case p.state == holding:
+		p.pacer.conclude(s, waiting)
+		p.grow(now, waiting)
+	case s.passes(p.pacer.background):
+		p.cut(now, s.accepted(), s.share())
+	default:
+		p.grow(now, waiting)
 	}
 }
 
@@ -121,7 +128,7 @@ func (p *pacer) conclude(held sample, waiting int) {
 	}
 	p.step = min(max(p.step, 2*p.background), lastStep) // to win back what the cut gave away
 	if p.background >= heavyShare {
-		p.former = max(p.former, float64(waiting)) // the queue has waited for nothing
+		p.returnRate = max(p.returnRate, float64(waiting)) // the queue has waited for nothing
 	}
 }
 
@@ -131,7 +138,7 @@ func (p *Pace) grow(now time.Time, waiting int) {
 		return
 	}
 	c := &p.pacer
-	back := min(c.former, p.rate+float64(waiting)) // more than serves the queue would be a burst for nothing
+	back := min(c.returnRate, p.rate+float64(waiting)) // more than serves the queue would be a burst for nothing
 	p.enter(growing, now, max(p.rate*(1+c.step), p.floor(now), back))
 	growth := stepGrowth
 	if c.wary() {
@@ -144,7 +151,7 @@ func (p *Pace) grow(now time.Time, waiting int) {
 }
 
 // floor is what the upstream has accepted in the long run.
-func (p *Pace) floor(now time.Time) float64 { return p.history.all(now).taken() }
+func (p *Pace) floor(now time.Time) float64 { return p.history.all(now).throughput() }
 
 // knownRate is the floor, if that is a measure of a limit which has been met twice. Otherwise it is 0.
 func (p *Pace) knownRate(now time.Time) float64 {

@@ -13,10 +13,11 @@ type sample struct {
 
 func (s sample) offered() float64 { return max(0, s.sent) / s.span.Seconds() }
 
-func (s sample) taken() float64 { return (s.sent - s.rejected) / s.span.Seconds() }
+// throughput is the rate of all attempts that were not rejected.
+func (s sample) throughput() float64 { return (s.sent - s.rejected) / s.span.Seconds() }
 
 // accepted goes by the first attempts if they fare better, as they do when the same few requests keep failing.
-func (s sample) accepted() float64 { return max(s.taken(), s.offered()*(1-s.share())) }
+func (s sample) accepted() float64 { return max(s.throughput(), s.offered()*(1-s.share())) }
 
 func (s sample) noneAccepted() bool { return math.Round(s.sent-s.rejected) <= 0 }
 
