@@ -53,6 +53,15 @@ type Parsed struct {
 //		cooldown [{ key, max_wait, max_duration, shared }]
 //		breaker [{ max_wait }]
 //		limit { rate, concurrency, key, max_wait }
+//		credentials {
+//			key <name> <value>
+//			file <path>
+//			oauth2 <token url> { client_id, client_secret, scope, param }
+//			header <name> [<prefix>]
+//			invalid <CEL>
+//			stick_by <placeholder>
+//			max_wait <duration>
+//		}
 //		failover [off]
 //		hedge <duration>|p<NN> [<method>...]
 //		resume [off]

@@ -6,12 +6,14 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/secrets"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
 // joinControls gives c the load controls that transports with this name and these settings share.
-func (t *Transport) joinControls(c *transport.Config) error {
+func (t *Transport) joinControls(c *transport.Config) (err error) {
 	v := t.values
 	if b := v.Budget; b.On {
 		c.Budget = kept(t, b, transport.NewBudget(transport.BudgetConfig{Burst: b.Burst, PerSuccess: b.PerSuccess, PerSecond: b.PerSecond}))
@@ -31,7 +33,8 @@ func (t *Transport) joinControls(c *transport.Config) error {
 		}
 		c.Limits = append(c.Limits, kept(t, l, fresh))
 	}
-	return nil
+	c.Credentials, err = secrets.Setup{Credentials: t.Credentials, Values: v, Policies: c.Policies, Holder: &t.kept, Listener: t.observer}.Source()
+	return err
 }
 
 type controlKey[S comparable] struct {
@@ -51,17 +54,28 @@ func (t *Transport) holds() bool {
 // blanks knows no placeholder, so it leaves only the text between them.
 var blanks = caddy.NewEmptyReplacer()
 
+// expandKey also reports whether all the placeholders in text have come out empty.
+func expandKey(repl *caddy.Replacer, text string) (key string, blank bool) {
+	key, between := repl.ReplaceAll(text, ""), blanks.ReplaceAll(text, "")
+	return key, key == between && between != text
+}
+
 // keyed returns a route with the request's keys. It calls empty for each whose placeholders all come out so.
 func (t *Transport) keyed(repl *caddy.Replacer, empty func(load.Control, string)) (route transport.Route) {
 	value := func(control load.Control, placeholder string) string {
-		key := repl.ReplaceAll(placeholder, "")
-		if blank := blanks.ReplaceAll(placeholder, ""); key == blank && blank != placeholder {
+		key, blank := expandKey(repl, placeholder)
+		if blank {
 			empty(control, placeholder)
 		}
 		return key
 	}
 	if key := t.values.Cooldown.Key; key != "" {
 		route.Key = value(load.Cooldown, key)
+	}
+	if stickBy := option.UnlessOff(t.Credentials.StickBy); stickBy != "" {
+		if value, blank := expandKey(repl, stickBy); !blank { // Requests without one take the keys in turn.
+			route.Proxied.StickBy = value
+		}
 	}
 	for i, l := range t.values.Limits {
 		if l.Key == "" {

@@ -41,6 +41,7 @@ type Transport struct {
 
 	values   *config.Values
 	retrier  *transport.Transport
+	checker  http.RoundTripper // for active health checks
 	proxy    *failover.Proxy
 	observer *observe.Observer
 	disabled func() bool
@@ -106,7 +107,7 @@ func (t *Transport) Cleanup() error {
 func (t *Transport) RoundTrip(req *http.Request) (res *http.Response, err error) {
 	repl, _ := req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 	if req.Context().Value(caddyhttp.VarsCtxKey) == nil || repl == nil {
-		return t.inner.RoundTrip(req) // a health probe must see the truth
+		return t.checker.RoundTrip(req)
 	}
 	trip, route := t.proxy.Trip(repl), t.keyed(repl, t.observer.EmptyKey)
 	route.TLS, route.Proxied.Stopping, route.Proxied.Disabled = t.secure, lifecycle.Stopping(), t.disabled

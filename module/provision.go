@@ -48,10 +48,13 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 	if err := t.joinControls(&c); err != nil {
 		return err
 	}
+	if t.checker, err = newHealthChecker(t.inner, c); err != nil {
+		return err
+	}
 	if t.retrier, err = transport.New(c); err != nil {
 		return err
 	}
-	t.observer.Start(&t.kept, observe.Controls{Budget: c.Budget, Cooldown: c.Cooldown, Breaker: c.Breaker, Limits: c.Limits}, t.retrier.Replay())
+	t.observer.Start(&t.kept, observe.Controls{Budget: c.Budget, Cooldown: c.Cooldown, Breaker: c.Breaker, Limits: c.Limits, Credentials: c.Credentials}, t.retrier.Replay())
 	if err := observe.RegisterMetrics(ctx, "transport", observe.CollectTransports); err != nil {
 		return err
 	}

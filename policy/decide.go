@@ -47,6 +47,8 @@ type Decision struct {
 	// Echo says that the response may refuse the request only because an earlier attempt went through.
 	// If no retry follows, the outcome is unknown, and the response must not pass for a refusal.
 	Echo bool
+	// Credential is how the response blames the transport's own credential, if the transport has any.
+	Credential CredentialFault
 
 	// When only time or the hint is left to decide, WithHint needs these.
 	timing  *schedule
@@ -73,13 +75,13 @@ func (q *Sequence) Decide(f *Failure) Decision {
 	if q.outwaits(f, d) {
 		by, d.Reason, d.Policy = q.chosen, "", q.chosen.name
 	}
-	d.Hint, d.Refused, d.Vouched = says.hint, says.refused, says.vouched
+	d.Hint, d.Refused, d.Vouched, d.Credential = says.hint, says.refused, says.vouched, says.credential
 	if by == nil {
 		return d
 	}
 
 	switch {
-	case !q.set.safeToRepeat(fs, by, d.Vouched):
+	case d.Credential == "" && !q.set.safeToRepeat(fs, by, d.Vouched):
 		d.Reason = NotIdempotent
 	case f.BodyLost:
 		d.Reason = NotReplayable
@@ -141,7 +143,7 @@ func (q *Sequence) choose(f *facts) (by *matcher, d Decision) {
 	}
 	if f.belowFailure() {
 		// This is no failure, and nothing for a deny to see, until some policy says so.
-		if claim := find(q.set.retries, f); claim.found == nil {
+		if claim := find(q.set.claimers, f); claim.found == nil {
 			return nil, Decision{Reason: Success, Policy: q.Policy()}
 		} else if claim.undecided() {
 			return nil, claim.decision()

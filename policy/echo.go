@@ -35,6 +35,13 @@ func (s *Set) idempotentFor(f *Failure) bool {
 	return slices.Contains(s.idempotent, methodOf(f.Request)) || !f.KeyIgnored && hasAny(f.Request.Header, s.keyHeaders)
 }
 
-func hasAny(header http.Header, names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(header.Get(name)) != "" })
+func hasAny(header http.Header, names []string) bool { return firstValue(header, names) != "" }
+
+func firstValue(header http.Header, names []string) string {
+	for _, name := range names {
+		if value := strings.TrimSpace(header.Get(name)); value != "" {
+			return value
+		}
+	}
+	return ""
 }

@@ -65,7 +65,7 @@ func readPolicy(n node) *matcher {
 	if strings.TrimSpace(m.name) == "" {
 		n.fail("a policy needs a name")
 	}
-	fields := n.fields([]string{"on", "action"}, "description", "match", "status", "errors", "rule", "prelude", "with")
+	fields := n.fields([]string{"on", "action"}, "description", "match", "status", "errors", "rule", "prelude", "credential", "credential_header", "with")
 	fields["description"].text()
 
 	for _, item := range fields["on"].items() {
@@ -81,6 +81,8 @@ func readPolicy(n node) *matcher {
 	m.kinds, err = ParseKinds(fields["errors"].texts()...)
 	fields["errors"].check(err)
 	m.rule, m.prelude = fields["rule"].expression(rule.Compile), fields["prelude"].expression(rule.Compile)
+	m.blames = CredentialFault(fields["credential"].oneOf(string(CredentialInvalid), string(CredentialThrottled)))
+	m.credentialHeader = readCredentialHeader(fields["credential_header"])
 	m.tags, m.labels = readMatch(fields["match"])
 
 	switch with := fields["with"]; fields["action"].oneOf("retry", "deny") {

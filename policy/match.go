@@ -21,6 +21,9 @@ type matcher struct {
 	retryAfter *rule.Rule // gives a hint
 	prelude    *rule.Rule // true for an event that is not content yet
 
+	blames           CredentialFault // what a response that it matches says of the request's credential
+	credentialHeader []string
+
 	// tags and labels are what a policy file's `match` demands of the transport.
 	tags   []string
 	labels map[string]string

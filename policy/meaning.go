@@ -40,6 +40,8 @@ type meaning struct {
 	ceiling time.Duration // a wait that is sure to be enough, or 0
 	vouched bool          // a preset knows that the request was not carried out
 	refused bool          // vouched, or a 429 that no preset knows better
+
+	credential CredentialFault
 }
 
 // interpret reads a response. by is the policy that matched it, if one did.
@@ -57,20 +59,23 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	switch futile := findAny(s.hintless, f); {
 	case futile.finding == needsBody:
 		return says, true
-	case futile.found != nil && !futile.undecided():
+	case futile.matched():
 		says.hint = 0
 	}
-	if f.BeforeContent { // the stream had begun, so the provider may bill it
-		return says, false
-	}
-
 	if f.status == http.StatusTooManyRequests {
 		if doubt := findAny(s.doubters, f); doubt.found != nil {
 			return says, doubt.finding == needsBody
 		}
 	}
+	says.credential, unread = s.credentials.faultOf(f)
+	if says.credential == CredentialInvalid {
+		says.hint = 0 // No wait mends that.
+	}
+	if unread || f.BeforeContent { // A stream had begun, so the provider may bill it.
+		return says, unread
+	}
 	voucher := findAny(s.vouchers, f)
-	says.vouched = voucher.found != nil && !voucher.undecided()
+	says.vouched = voucher.matched() || says.credential != ""
 	says.refused = says.vouched || f.status == http.StatusTooManyRequests
 	return says, voucher.finding == needsBody
 }

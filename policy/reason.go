@@ -20,6 +20,7 @@ const (
 	CoolingDown       Reason = "cooling_down"         // the upstream's cool-down outlasts the request
 	BreakerOpen       Reason = "breaker_open"         // the upstream stays down for longer than the request can be held
 	Limited           Reason = "limited"              // a stated limit has no room for the request in time
+	NoCredential      Reason = "no_credential"        // no key or token is left that the request could go with now
 	OutcomeUnknown    Reason = "outcome_unknown"      // a refusal may be the echo of an earlier attempt that went through
 	Disabled          Reason = "disabled"             // an operator has switched retries off
 	Stopping          Reason = "stopping"             // the process is about to end

@@ -31,6 +31,7 @@ func findAny(matchers []*matcher, f *facts) (open search) {
 	return open
 }
 
+func (s search) matched() bool   { return s.found != nil && s.finding == matched }
 func (s search) undecided() bool { return s.found != nil && s.finding != matched }
 
 // decision is the stop that a matching deny or an undecided rule causes.

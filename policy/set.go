@@ -43,6 +43,8 @@ type Config struct {
 	// IdempotencyHeaders make a request safe to repeat when one is not empty.
 	// Nil means Idempotency-Key and X-Idempotency-Key. An empty list means none.
 	IdempotencyHeaders []string
+
+	Credentials Credentials
 }
 
 // Set is the compiled policies of one transport. It is safe for concurrent use.
@@ -50,13 +52,15 @@ type Set struct {
 	name       string
 	denies     []*matcher
 	retries    []*matcher // in order of choice; the last is the default policy
+	claimers   []*matcher // the retries, and the deny for an invalid credential
 	unselected []*matcher // from files, with a `match` that does not hold here
 	preludes   []*matcher // those with a prelude rule
 	vouchers   []*matcher // the presets' policies and denies whose match means "not carried out"
 	doubters   []*matcher // their other denies for a 429, after which a part may have been carried out
 	hintless   []*matcher // their denies whose match means that no wait helps, whatever the headers say
 
-	refilling refilling
+	refilling   refilling
+	credentials credentialRules
 
 	lowStatus  []StatusRange // where a status below 400 can be a failure
 	idempotent []string
@@ -69,6 +73,8 @@ func New(c Config) (*Set, error) {
 		name:       cmp.Or(c.Name, defaultName),
 		idempotent: []string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "QUERY"},
 		keyHeaders: []string{"Idempotency-Key", "X-Idempotency-Key"},
+
+		credentials: credentialRules{Credentials: c.Credentials},
 	}
 	matchers, err := c.matchers()
 	faults := []error{err}
@@ -80,6 +86,9 @@ func New(c Config) (*Set, error) {
 		s.preludes = []*matcher{{name: "stream", events: []event{{httpType, wildcard}}, prelude: prelude}}
 	}
 	s.refilling = refilling{openAI: c.hasPreset("openai"), anthropic: c.hasPreset("anthropic")}
+	if c.Credentials.Invalid != "" {
+		faults = append(faults, s.addInvalid(c.Credentials))
+	}
 	for _, method := range c.AssumeIdempotent {
 		if method == wildcard {
 			faults = append(faults, errors.New("a * is not a method; name each one, such as POST"))
@@ -153,6 +162,9 @@ func (s *Set) add(m *matcher, selected bool) {
 	if selected && m.prelude != nil {
 		s.preludes = append(s.preludes, m)
 	}
+	if selected {
+		s.credentials.add(m)
+	}
 	if m.origin == fromPreset && m.names(post) {
 		s.vouchers = append(s.vouchers, m)
 	} else if m.origin == fromPreset && m.deny && HasStatus(m.status, http.StatusTooManyRequests) {
@@ -169,10 +181,25 @@ func (s *Set) add(m *matcher, selected bool) {
 	default:
 		m.schedule = m.settings.schedule()
 		s.retries = append(s.retries, m)
-		for _, r := range m.status {
-			if r.Low < http.StatusBadRequest {
-				s.lowStatus = append(s.lowStatus, r)
-			}
+		s.claim(m)
+	}
+}
+
+func (s *Set) addInvalid(c Credentials) error {
+	m, err := c.matcher()
+	if err == nil {
+		s.add(m, true)
+		s.claim(m)
+	}
+	return err
+}
+
+// claim lets m make a failure of an answer with a status below 400 that it lists.
+func (s *Set) claim(m *matcher) {
+	s.claimers = append(s.claimers, m)
+	for _, r := range m.status {
+		if r.Low < http.StatusBadRequest {
+			s.lowStatus = append(s.lowStatus, r)
 		}
 	}
 }
@@ -188,6 +215,9 @@ func (s *Set) MayFail(status int) bool {
 func (s *Set) Idempotent(req *http.Request) bool {
 	return slices.Contains(s.idempotent, methodOf(req)) || hasAny(req.Header, s.keyHeaders)
 }
+
+// IdempotencyKey returns the first key that req has in one of the idempotency headers, or "".
+func (s *Set) IdempotencyKey(req *http.Request) string { return firstValue(req.Header, s.keyHeaders) }
 
 // MayRepeat reports whether req could be repeated after some failure that an upstream has seen.
 // Its method does not rule that out, because the upstream may ask for a retry of any request.

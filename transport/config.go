@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -50,6 +51,8 @@ type Config struct {
 	Breaker *Breaker
 	// Limits must all allow an attempt. There may be up to 8, each shared with other transports or not.
 	Limits []*Limit
+	// Deprecated: It is for this module's own use.
+	Credentials credential.Source
 
 	Hedge Hedge
 	// DisableResume leaves a download broken that could have gone on with a range request.

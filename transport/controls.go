@@ -130,6 +130,9 @@ func (c Config) controls() *upstream.Controls {
 	if c.Breaker != nil {
 		controls = append(controls, c.Breaker.state)
 	}
+	if c.Credentials != nil {
+		controls = append(controls, upstream.NewCredentials(c.Credentials))
+	}
 	for i, limit := range c.Limits {
 		controls = append(controls, limit.state.At(i))
 	}

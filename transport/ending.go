@@ -29,7 +29,7 @@ func canceled(err error) *loopEnd {
 func refused(r upstream.Denial, harmless bool) *loopEnd {
 	status, message := http.StatusServiceUnavailable, "The proxy is stopping. Try again."
 	switch r.Reason {
-	case policy.CoolingDown:
+	case policy.CoolingDown, policy.NoCredential:
 		status, message = http.StatusTooManyRequests, "The upstream has asked for a pause. Try again later."
 	case policy.Limited:
 		status, message = http.StatusTooManyRequests, "The proxy's limit on requests to the upstream has been reached. Try again later."

@@ -120,10 +120,8 @@ func (x *exchange) send(permit upstream.Permit) *attempt.Attempt {
 
 // report returns d as it stands once the controls have heard of a.
 func (x *exchange) report(a *attempt.Attempt, d policy.Decision) policy.Decision {
-	if spared := x.account.Report(&a.Permit, resultOf(a, d)); spared {
-		x.judge.progress.Attempts--
-		d = x.judge.ask(x.req, x.route.Upstream, a, &x.judge.progress)
-	}
+	h := hearing{&x.judge, x.req, &x.route, a}
+	d = h.obey(d, x.account.Report(&a.Permit, h.result(d)))
 	if d.Reason == policy.Success {
 		x.hedging.succeeded(a)
 	} else {
@@ -137,7 +135,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 	if !onlyTimeIsLeft(d) || a.Overdue {
 		return nil, d
 	}
-	d.Reason = x.route.forbidsRetry(x.judge.tracker.Terms())
+	d.Reason = x.route.forbidsRetry(x.judge.tracker.Terms(), x.account.IsMoving())
 	if d.Reason != "" {
 		return nil, d
 	}
@@ -251,6 +249,7 @@ func (x *exchange) conclude(d policy.Decision) {
 	x.account.Close(x.route.Upstream, d.Reason == policy.Success)
 	o := &x.outcome
 	o.Request, o.Upstream, o.Attempts = x.req, x.route.Upstream, x.sender.Made
+	o.Credential, o.Moves = x.account.Credential()
 	o.Reason, o.Policy, o.RuleErr = d.Reason, cmp.Or(d.Policy, x.judge.progress.Policy), d.Err
 }
 

@@ -26,6 +26,7 @@ func (h Hedge) covers(req *http.Request) bool {
 type hedging struct {
 	judge   *judge
 	account *upstream.Account
+	route   *Route
 	outcome *Outcome
 
 	// These are of the attempt under way.
@@ -78,8 +79,11 @@ func (h *hedging) Wins(a *attempt.Attempt) bool {
 		return true
 	}
 	h.judge.record(a, d)
-	h.account.Report(&a.Permit, resultOf(a, d))
-	h.outcome.Failure, h.loser = failureOf(a, h.address), d
+	h.account.Report(&a.Permit, hearing{h.judge, h.req, h.route, a}.result(d))
+	h.outcome.Failure = failureOf(a, h.address)
+	if d.Credential == "" { // Otherwise its deny or hint is about one key, and the pool has taken note.
+		h.loser = d
+	}
 	return false
 }
 

@@ -33,6 +33,8 @@ type Failure struct {
 	Kind     policy.Kind
 	Status   int   // for the kind status
 	Err      error // for the others
+
+	Credential string // the name of the transport's own key, if the attempt had one
 }
 
 // Retry is a failure that another attempt will follow.
@@ -63,4 +65,7 @@ type Outcome struct {
 	Retries  int
 	Hedges   int
 	HedgeWon bool
+
+	Credential string // the name of the transport's own key that was used last, if any
+	Moves      int    // the retries that only went to another key or token
 }

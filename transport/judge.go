@@ -28,6 +28,9 @@ type judge struct {
 	doubt bool          // an attempt may have gone through, with no answer to say so
 	echo  bool          // the latest response may refuse only because that attempt went through
 	hint  time.Duration // of the latest attempt
+
+	earlierPolicy string // the chosen one, before the latest attempt was judged
+	misleading    bool   // the latest response is a dead key's, while a live one has only asked the request to wait
 }
 
 func (j *judge) start(now time.Time) {
@@ -48,6 +51,7 @@ func (j *judge) restart(countAgain bool) {
 
 // decide says what follows a. It may look into the body, and a held body that breaks turns a into a failure.
 func (j *judge) decide(req *http.Request, address string, a *attempt.Attempt) policy.Decision {
+	j.earlierPolicy = j.progress.Policy
 	if j.config.Stream.covers(req, a, j.upload) {
 		return j.decideStream(req, address, a)
 	}
@@ -110,7 +114,7 @@ func (j *judge) put(f *policy.Failure, a *attempt.Attempt, p *progress.Progress)
 
 // record tells the handlers around the transport what a showed.
 func (j *judge) record(a *attempt.Attempt, d policy.Decision) {
-	seen := outcome.Evidence{Delivery: a.Delivery, Status: a.Status(), Meaning: outcome.MeaningOf(d, a.Status(), a.BeforeContent)}
+	seen := evidenceOf(a, d)
 	j.tracker.Record(seen)
 	j.doubt, j.echo, j.hint = j.doubt || seen.LeavesDoubt(), d.Echo, d.Hint
 }
@@ -146,6 +150,12 @@ func (j *judge) commit(req *http.Request, a *attempt.Attempt, d policy.Decision)
 	if d.Reason == policy.BreakerOpen && a.Delivery == wire.Unreached {
 		a.Drop()
 		return *j.refuse(req, upstream.Denial{Reason: d.Reason})
+	}
+	if j.misleading {
+		a.Drop()
+		end := *j.refuse(req, upstream.Denial{Reason: policy.NoCredential, RetryAfter: j.hint})
+		end.attempt.Kind = policy.KindStatus // It stands for the live key's 429.
+		return end
 	}
 	return loopEnd{attempt: a, decision: d}
 }

@@ -85,9 +85,10 @@ func (r Route) pinned() Route {
 }
 
 // forbidsRetry is why no attempt may follow the first, whatever the policies say, or empty.
-func (r *Route) forbidsRetry(terms outcome.Terms) policy.Reason {
+// A move to another credential is a part of the same attempt.
+func (r *Route) forbidsRetry(terms outcome.Terms, move bool) policy.Reason {
 	switch {
-	case terms.OneAttempt:
+	case terms.OneAttempt && !move:
 		return policy.AttemptsExhausted
 	case r.Proxied.Disabled != nil && r.Proxied.Disabled():
 		return policy.Disabled

@@ -63,19 +63,20 @@ func (t *Transport) begin(req *http.Request, route Route) *exchange {
 	if arrived.IsZero() {
 		arrived = time.Now()
 	}
-	x := &exchange{config: &t.config, req: req, route: route, account: t.controls.Open(arrived)}
+	x := &exchange{config: &t.config, req: req, route: route}
 	upload := &x.sender.Upload
 	x.judge = judge{config: x.config, upload: upload, quota: &t.store.Memory, hold: t.config.HoldResponse}
 	x.judge.tracker.Open(req.Context(), outcome.Terms{}, outcome.DefaultRefusals)
 	terms := x.judge.tracker.Terms()
 	x.judge.start(arrived)
 
-	mayRepeat := route.forbidsRetry(terms) == ""
+	mayRepeat, mayMove := route.forbidsRetry(terms, false) == "", t.config.Credentials != nil && route.forbidsRetry(terms, true) == ""
+	x.account = t.controls.Open(arrived, callerOf(req, &route, &x.judge, mayMove && req.ContentLength <= t.store.MaxSize))
 	x.sender.Config = &t.attempts
-	upload.Take(req, t.store, mayRepeat && req.Body != nil && t.config.Policies.MayRepeat(req))
+	upload.Take(req, t.store, req.Body != nil && (mayMove || mayRepeat && t.config.Policies.MayRepeat(req)))
 	upload.Borrow(terms.Body)
 	if mayRepeat && t.config.Hedge.covers(req) && x.judge.idempotent(req) && (!upload.Recorded() || req.ContentLength <= t.store.MaxSize) {
-		x.hedging = &hedging{judge: &x.judge, account: &x.account, outcome: &x.outcome}
+		x.hedging = &hedging{judge: &x.judge, account: &x.account, route: &x.route, outcome: &x.outcome}
 	}
 	return x
 }

@@ -11,9 +11,10 @@ type Control string
 
 // The controls, as the configuration calls them.
 const (
-	Breaker  Control = "breaker"
-	Cooldown Control = "cooldown"
-	Limit    Control = "limit"
+	Breaker     Control = "breaker"
+	Cooldown    Control = "cooldown"
+	Limit       Control = "limit"
+	Credentials Control = "credentials"
 )
 
 // State is what a control is doing at one upstream.
@@ -26,6 +27,7 @@ const (
 	Recovering State = "recovering" // a breaker lets its waiters go
 	Paused     State = "paused"     // a cool-down holds all but its probes
 	Pacing     State = "pacing"     // a cool-down spaces requests out
+	Resting    State = "resting"    // every key of a pool has met its limit
 	Holding    State = "holding"    // a limit has made requests wait
 )
 

@@ -107,7 +107,7 @@ func (p *parser) option(name string, field any) error {
 // arguments joins an expression that was written without quotes, as Caddy's expression matcher does.
 func (p *parser) arguments() []string {
 	option := p.Val()
-	if (option == "rule" || option == "retry_after" || option == "prelude") && p.CountRemainingArgs() > 1 {
+	if slices.Contains([]string{"rule", "retry_after", "prelude", "invalid"}, option) && p.CountRemainingArgs() > 1 {
 		return []string{strings.Join(p.RemainingArgsRaw(), " ")}
 	}
 	return p.RemainingArgs()
@@ -115,7 +115,7 @@ func (p *parser) arguments() []string {
 
 func (p *parser) listedBlock(word string, list reflect.Value) error {
 	block := grow(list)
-	if !block.FieldByName("Name").IsValid() {
+	if arguments, _ := argumentsOf(block); arguments != nil || !block.FieldByName("Name").IsValid() {
 		p.places[Numbered(word, list.Len())] = p.Token()
 		return p.innerBlock(Numbered(word, list.Len()), block)
 	}
@@ -133,6 +133,9 @@ func (p *parser) listedBlock(word string, list reflect.Value) error {
 }
 
 func (p *parser) innerBlock(name string, block reflect.Value) error {
+	if arguments, required := argumentsOf(block); arguments != nil {
+		return p.blockWithArguments(name, block, arguments, required)
+	}
 	if state := block.FieldByName("State"); state.IsValid() {
 		if err := setArguments(state, p.RemainingArgs()); err != nil {
 			return p.Errf("%s: %v", name, err)
@@ -141,6 +144,28 @@ func (p *parser) innerBlock(name string, block reflect.Value) error {
 		return p.Errf("%s: takes no arguments; put its options in a { block }", name)
 	}
 	return p.block(name+": ", fieldsOf(block), nil)
+}
+
+// blockWithArguments quotes none of the arguments in an error, since one may be a secret.
+func (p *parser) blockWithArguments(name string, block reflect.Value, arguments []Option, required int) error {
+	options, usage := fieldsOf(block), ""
+	for i, a := range arguments {
+		options = Without(options, a.Name)
+		usage += map[bool]string{true: " <" + a.Name + ">", false: " [<" + a.Name + ">]"}[i < required]
+	}
+	args := p.RemainingArgs()
+	if len(args) < required || len(args) > len(arguments) {
+		return p.Errf("%s: want%s, but got %d values", name, usage, len(args))
+	}
+	for i, arg := range args {
+		if err := setArguments(reflect.ValueOf(arguments[i].Field).Elem(), []string{arg}); err != nil {
+			return p.Errf("%s: %s: %v", name, arguments[i].Name, err)
+		}
+	}
+	if len(options) == 0 && p.NextBlock(p.Nesting()) {
+		return p.Errf("%s: takes no { block }", name)
+	}
+	return p.block(name+": ", options, nil)
 }
 
 // setArguments fills the field of an option that stands on one line.

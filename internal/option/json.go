@@ -101,6 +101,9 @@ func decodeMap(object gjson.Result, into reflect.Value) error {
 }
 
 func decodeBlock(value gjson.Result, into reflect.Value) error {
+	if arguments, required := argumentsOf(into); required == 1 && !value.IsObject() {
+		return DecodeValue(value, arguments[0].Field)
+	}
 	if state := into.FieldByName("State"); state.IsValid() {
 		if !value.IsObject() {
 			return decodeText(value, state)

@@ -19,6 +19,9 @@ import (
 //	a struct                        a block; if it has a Switch called State, that is its argument
 //	a slice of structs              several blocks; if they have a Name, that is their argument
 //
+// The fields of a struct that have the tag option:"argument" stand after its name, in their order. The last may be
+// option:"optional". In JSON they are members like any other, and a lone value stands for the first.
+//
 // A json.Unmarshaler reads itself from JSON, and a caddyfile.Unmarshaler from the Caddyfile.
 type Option struct {
 	Name  string
@@ -56,6 +59,20 @@ func fieldsOf(block reflect.Value) (all []Option) {
 	return all
 }
 
+// argumentsOf lists the fields of a block that stand on its first line, and says how many of them must.
+func argumentsOf(block reflect.Value) (all []Option, required int) {
+	for _, field := range reflect.VisibleFields(block.Type()) {
+		if kind := field.Tag.Get("option"); kind != "" {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			all = append(all, Option{name, block.FieldByIndex(field.Index).Addr().Interface()})
+			if kind == "argument" {
+				required++
+			}
+		}
+	}
+	return all, required
+}
+
 // Without leaves out the options with these names.
 func Without(options []Option, names ...string) []Option {
 	return slices.DeleteFunc(options, func(o Option) bool { return slices.Contains(names, o.Name) })
@@ -87,6 +104,8 @@ var otherWords = map[string][]string{
 	"preset":              {"presets"},
 	"breaker":             {"circuit_breaker"},
 	"limit":               {"limits", "rate_limit", "ratelimit", "rate", "concurrency"},
+	"credentials":         {"credential", "keys", "api_keys", "auth", "oauth2"},
+	"scope":               {"scopes"},
 	"label":               {"labels"},
 	"tags":                {"tag"},
 	"idempotency_headers": {"idempotency_header", "idempotency_key"},

@@ -34,6 +34,8 @@ type Terms struct {
 	Patience *Patience
 	// Body is the handler's recording of the request's body, which a transport need not store again.
 	Body replay.Lender
+	// KeyTrail, if set, carries a pool's choice of key from one of the handler's attempts to the next.
+	KeyTrail *KeyTrail
 }
 
 // Ending describes the response or the error with which a request ended.
@@ -131,6 +133,9 @@ func (t *Tracker) Open(ctx context.Context, terms Terms, refusals []policy.Statu
 		}
 		if terms.Body == nil {
 			terms.Body = outer.Body
+		}
+		if terms.KeyTrail == nil {
+			terms.KeyTrail = outer.KeyTrail
 		}
 	}
 	t.terms, t.refusals, t.report.Last = terms, refusals, nothingSent

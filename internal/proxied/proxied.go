@@ -21,6 +21,10 @@ type Facts struct {
 	Withdrawn func(*http.Request) bool
 	// LimitKeys holds the request's key for each of the transport's limits, in their order.
 	LimitKeys []string
+	// StickBy is the value that keeps the request to one key of a pool.
+	StickBy string
+	// HealthCheck says that the request is one of the proxy's own.
+	HealthCheck bool
 	// Arrived is when the request came, if it has waited before it got to the transport.
 	Arrived time.Time
 	// Disabled reports that an operator has switched retries off.

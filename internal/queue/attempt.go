@@ -22,7 +22,8 @@ const (
 type attempt struct {
 	*claim
 	share    share
-	delivery *Delivery // as it was claimed
+	delivery *Delivery         // as it was claimed
+	trail    *outcome.KeyTrail // nil until it is sent
 
 	probeEnded bool // guarded by the dispatcher's lock
 }
@@ -68,7 +69,8 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 	request.stamp(d)
 
 	began := s.Now()
-	o := a.queue.Send(ctx, request, func() { a.endProbe(Outcome{}) })
+	a.trail = outcome.NewKeyTrail(d.KeyNames, len(d.CutOffs) > 0)
+	o := a.queue.Send(ctx, request, outcome.Terms{Permitted: func() { a.endProbe(Outcome{}) }, KeyTrail: a.trail})
 	if cause := context.Cause(ctx); cause != nil && o.Response == nil {
 		o.Kind, o.Err = "", fmt.Errorf("interrupted: %w", cause)
 		return o, verdict{state: Pending, due: d.NextAttemptAt, attempt: entryFor(d, o, began, s.Now())}

@@ -65,10 +65,14 @@ type Record struct {
 	// KeepDead is the queue's, for an end that comes when the queue is no longer configured.
 	KeepDead time.Duration `json:"keep_dead"`
 	CutOffs  []cutOff      `json:"cut_offs,omitempty"` // the latest, by a crash
+	// KeyNames are those of the API keys with which an attempt may have been carried out.
+	KeyNames []string `json:"key_names,omitempty"`
 }
 
 // afresh keeps only what outlasts a redelivery.
-func (r *Record) afresh() { *r = Record{History: r.History, KeepDead: r.KeepDead} }
+func (r *Record) afresh() {
+	*r = Record{History: r.History, KeepDead: r.KeepDead, KeyNames: r.KeyNames}
+}
 
 // Attempt is an entry in a delivery's history.
 type Attempt struct {

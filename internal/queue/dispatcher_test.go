@@ -139,12 +139,12 @@ func (g *gate) giveWay() {
 
 func (r *rig) behind(name string) *gate {
 	g, send := &gate{name: name}, r.queue.Send
-	r.queue.Send = func(ctx context.Context, request *Request, permitted func()) Outcome {
+	r.queue.Send = func(ctx context.Context, request *Request, terms outcome.Terms) Outcome {
 		if open, _ := g.ready(nil); !open && strings.HasPrefix(bodyOf(request), name) {
 			g.touches.Add(1)
 			return Outcome{Hold: &outcome.Hold{ID: name, Ready: g.ready}}
 		}
-		return send(ctx, request, permitted)
+		return send(ctx, request, terms)
 	}
 	return g
 }
@@ -183,7 +183,7 @@ func TestABacklogThatIsHeldBackWaitsAsOneAndHoldsUpNoOther(t *testing.T) {
 func TestAnAttemptFromBeforeAReloadLeavesNoHoldOfTheOldControl(t *testing.T) {
 	r := newRig(t, storetest.SQLite(t))
 	reloaded := *r.queue
-	r.queue.Send = func(context.Context, *Request, func()) Outcome {
+	r.queue.Send = func(context.Context, *Request, outcome.Terms) Outcome {
 		r.Serve(map[string]*Queue{"q": &reloaded})
 		return Outcome{Hold: &outcome.Hold{Ready: func(chan<- struct{}) (bool, time.Duration) {
 			t.Error("the old control is asked")

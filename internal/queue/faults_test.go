@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -85,7 +86,7 @@ func TestADamagedPageStopsOnlyTheDeliveriesOnIt(t *testing.T) {
 
 	r := newRig(t, at)
 	var sent atomic.Int64
-	r.queue.Send = func(context.Context, *Request, func()) Outcome {
+	r.queue.Send = func(context.Context, *Request, outcome.Terms) Outcome {
 		sent.Add(1)
 		return Outcome{Response: &store.Response{Status: 200}}
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -29,9 +30,9 @@ type Queue struct {
 	// StopOnDead makes a dead delivery hold the later ones of its line.
 	StopOnDead bool
 
-	// Send makes one attempt, which it ends in time, and waits for no control. It calls permitted when the controls
-	// have let the request pass.
-	Send func(ctx context.Context, request *Request, permitted func()) Outcome
+	// Send makes one attempt, which it ends in time, and waits for no control. It passes on the terms,
+	// whose Permitted must be called when the controls have let the request pass.
+	Send func(ctx context.Context, request *Request, terms outcome.Terms) Outcome
 	// Observe is told of each attempt once its outcome is stored.
 	Observe func(*Delivery, Outcome)
 }

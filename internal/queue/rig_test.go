@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -42,8 +43,8 @@ func newRig(t *testing.T, at store.Location) *rig {
 	r.queue = &Queue{
 		Name: "q", Concurrency: 4, MaxPending: 1000, MaxResponse: 1 << 20, Keep: time.Hour, KeepDead: time.Hour,
 		Observe: func(*Delivery, Outcome) {},
-		Send: func(ctx context.Context, request *Request, permitted func()) Outcome {
-			permitted()
+		Send: func(ctx context.Context, request *Request, terms outcome.Terms) Outcome {
+			terms.Permitted()
 			answer, status := make(chan int, 1), http.StatusOK
 			r.attempts <- call{request, bodyOf(request), ctx, answer}
 			select {

@@ -60,6 +60,9 @@ func (a *attempt) record(tx *store.Tx, d *Delivery, v verdict, answer *store.Sta
 	if !v.start.IsZero() {
 		d.Policy, d.Start = v.policy, v.start
 	}
+	if a.trail != nil {
+		d.KeyNames, _ = a.trail.Read()
+	}
 	d.KeepDead, d.hold = q.KeepDead, v.hold
 	switch {
 	case d.State == Canceled:

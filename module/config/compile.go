@@ -55,6 +55,8 @@ type Values struct {
 	}
 	Breaker BreakerValues
 	Limits  []LimitValues
+	// KeyWait is the max_wait of credentials.
+	KeyWait time.Duration
 	Hedge   struct {
 		Delay      time.Duration
 		Percentile float64
@@ -101,6 +103,7 @@ func (c *Config) Compile() (*Values, error) {
 	c.Budget.compile(check, v)
 	c.Cooldown.compile(check, v)
 	v.Breaker, v.Limits = c.Breaker.compile(check), c.Limit.compile(check)
+	v.KeyWait = c.Credentials.compile(check, v, v.AttemptHeader)
 	c.Hedge.compile(check, v)
 	c.Stream.compile(check, v)
 	var faults []error
@@ -111,13 +114,15 @@ func (c *Config) Compile() (*Values, error) {
 }
 
 func (c *Config) checkAttemptHeader(check *option.Checker) {
-	taken := append([]string{
-		"Host", "Content-Length", "Transfer-Encoding", "Connection", "Idempotency-Key", "X-Idempotency-Key",
-	}, c.IdempotencyHeaders...)
-	if name := option.UnlessOff(c.AttemptHeader); name != "" && (!httpguts.ValidHeaderFieldName(name) ||
-		slices.ContainsFunc(taken, func(other string) bool { return strings.EqualFold(other, name) })) {
+	if name := option.UnlessOff(c.AttemptHeader); name != "" && !isFreeHeader(name, c.IdempotencyHeaders...) {
 		check.Refuse("attempt_header", name, "a header name that has no other meaning, such as X-Attempt")
 	}
+}
+
+// isFreeHeader reports a name that the transport could set without changing what the request means.
+func isFreeHeader(name string, taken ...string) bool {
+	taken = append([]string{"Host", "Content-Length", "Transfer-Encoding", "Connection", "Idempotency-Key", "X-Idempotency-Key"}, taken...)
+	return httpguts.ValidHeaderFieldName(name) && !slices.ContainsFunc(taken, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
 func (r Replay) compile(check *option.Checker, v *Values) {

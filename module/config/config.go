@@ -60,6 +60,8 @@ type Config struct {
 	Breaker Breaker `json:"breaker,omitzero"`
 	// Known limits of each upstream, which must all allow an attempt. Default: none.
 	Limit Limits `json:"limit,omitempty"`
+	// API keys or an OAuth2 client, in place of the clients' own credentials. Default: none.
+	Credentials Credentials `json:"credentials,omitzero"`
 	// Sends retries to other upstreams. Default: on.
 	Failover Switch `json:"failover,omitempty"`
 	// Starts a second attempt beside a slow one. Default: off.

@@ -49,10 +49,10 @@ func newDeliverer(ctx caddy.Context, deliver json.RawMessage, v *settings.QueueV
 	return &deliverer{routes, server, v.AttemptTimeout, max(v.MaxResponse, policy.DefaultInspectLimit), &tracer{ctx: ctx}, counts, ctx.Logger()}, err
 }
 
-func (c *deliverer) send(attempt context.Context, request *queue.Request, permitted func()) queue.Outcome {
+func (c *deliverer) send(attempt context.Context, request *queue.Request, terms outcome.Terms) queue.Outcome {
 	ctx, cancel := context.WithTimeout(context.WithValue(attempt, attemptKey{}, attempt), c.timeout)
 	defer cancel()
-	terms := outcome.Terms{OneAttempt: true, NoResend: true, NoWait: true, Permitted: permitted}
+	terms.OneAttempt, terms.NoResend, terms.NoWait = true, true, true
 	run := subroute.Begin(ctx, request.Header, terms, outcome.DefaultRefusals)
 	defer run.End()
 	answer := message.NewBuffer()

@@ -16,6 +16,7 @@ spec:
       status: [200, 429, 529]
       errors: [refused, dns, tls]
       action: retry
+      credential_header: X-Api-Key
       rule: >-
         input.response.status != 200 ||
         input.response.header('content-type').lowerAscii().startsWith('text/event-stream') &&
@@ -42,6 +43,7 @@ spec:
       on: [http.*.error, http.post.error]
       status: [200, 400, 402, 429]
       action: deny
+      credential: invalid
       rule: >-
         input.response.status == 402 ||
         input.response.json('error.details.error_code') == 'contract_spend_limit_reached' ||
@@ -54,6 +56,7 @@ spec:
       on: [http.*.error, http.post.error]
       status: 400
       action: deny
+      credential: invalid
       rule: >-
         input.response.json('error.message').matches(
           '^(Your credit balance is too low|You have reached your specified (workspace )?API usage limits|This organization has been disabled)([^:]|:\\d){0,200}$')

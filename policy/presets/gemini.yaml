@@ -15,6 +15,7 @@ spec:
       status: [429, 503]
       errors: [refused, dns, tls]
       action: retry
+      credential_header: X-Goog-Api-Key
       with: &settings
         max_attempts: 4
         initial_delay: 1s
@@ -38,6 +39,7 @@ spec:
       on: [http.*.error, http.post.error]
       status: [200, 429]
       action: deny
+      credential: invalid
       rule: >-
         (input.response.status != 200 || input.response.header('content-type').lowerAscii().startsWith('text/event-stream')) &&
         ['error', '0.error'].exists(at,
@@ -49,6 +51,7 @@ spec:
       on: [http.*.error, http.post.error]
       status: 400
       action: deny
+      credential: invalid
       rule: >-
         ['error', '0.error'].exists(at,
           input.response.json(at + '.details.#.reason').matches('[\\[,]"API_KEY_(INVALID|EXPIRED)"[,\\]]') ||

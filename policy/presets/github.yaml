@@ -13,6 +13,8 @@ spec:
       status: [403, 429]
       errors: [refused, dns, tls]
       action: retry
+      credential_header: Authorization Bearer
+      credential: throttled
       rule: >-
         input.response.status != 403 ||
         input.response.header('x-ratelimit-remaining') == '0' || input.response.header('retry-after') != '' ||
@@ -28,6 +30,7 @@ spec:
       on: http.post.error
       status: 200
       action: retry
+      credential: throttled
       rule: >-
         input.response.json('[data]') in ['[]', '[null]'] &&
         input.response.json('@valid.errors.#.type').matches('"RATE_LIMIT(ED)?"')

@@ -13,6 +13,7 @@ spec:
       status: [429, 503]
       errors: [refused, dns, tls]
       action: retry
+      credential_header: Authorization Bearer
       prelude: >-
         input.response.json('type') in ['response.created', 'response.queued', 'response.in_progress', 'keepalive'] ||
         input.response.json('type') in ['response.output_item.added', 'response.output_item.done'] &&
@@ -46,6 +47,7 @@ spec:
       on: [http.*.error, http.post.error]
       status: [200, 400, 429]
       action: deny
+      credential: invalid
       rule: >-
         (input.response.status != 200 || input.response.header('content-type').lowerAscii().startsWith('text/event-stream')) &&
         input.response.json('[code,error.code,error.type,response.error.code]').matches(

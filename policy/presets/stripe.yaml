@@ -11,6 +11,7 @@ spec:
       status: 429
       errors: [refused, dns, tls]
       action: retry
+      credential_header: Authorization Bearer
       with: &settings {max_attempts: 5, initial_delay: 500ms, max_delay: 5s}
     stripe-with-key:
       description: >-

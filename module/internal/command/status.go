@@ -23,7 +23,7 @@ var statusCommand = caddycmd.Command{
 	Usage: "[--watch] [--json] " + AdminUsage,
 	Short: "Shows what is wrong at the upstreams of a running Caddy",
 	Long: `Prints the last five minutes of each upstream of each transport retry, and then how
-any fallbacks, queues and idempotency keys stand. Each table has the worst first.
+any credentials, fallbacks, queues and idempotency keys stand. Each table has the worst first.
 
 The admin API is at --address, or else where --config says, or else at its default address.`,
 	CobraFunc: func(cmd *cobra.Command) {
@@ -54,7 +54,9 @@ type section struct {
 	show func(out io.Writer, answer json.RawMessage) error
 }
 
-var sections = []section{sectionOf(observe.UpstreamsPath, printUpstreams), sectionOf(fallback.StatusPath, printFallbacks)}
+var sections = []section{
+	sectionOf(observe.UpstreamsPath, printUpstreams), sectionOf(observe.CredentialsPath, printCredentials), sectionOf(fallback.StatusPath, printFallbacks),
+}
 
 func sectionOf[T any](route string, show func(io.Writer, []T) error) section {
 	return section{route, func(out io.Writer, answer json.RawMessage) error {

@@ -20,7 +20,7 @@ func (t *Trip) OnExhausted(req *http.Request, result transport.Result) (*http.Re
 		forbidRetries(t.header(), outcome) // Caddy writes the 502 or 504 with these
 	case mode == config.Flag:
 		flag(res, outcome)
-	case res == nil || !ranOut(outcome.Reason):
+	case res == nil || !ranOut(outcome):
 	case t.bodyWouldSeemEmpty(req):
 		flag(res, outcome)
 	default:
@@ -30,7 +30,7 @@ func (t *Trip) OnExhausted(req *http.Request, result transport.Result) (*http.Re
 }
 
 func flag(res *http.Response, outcome *transport.Outcome) {
-	if ranOut(outcome.Reason) {
+	if ranOut(outcome) {
 		res.Header.Set("Retry-Exhausted", fmt.Sprintf("%s;attempts=%d", outcome.Reason, outcome.Attempts))
 	}
 	forbidRetries(res.Header, outcome)
@@ -52,10 +52,14 @@ func asError(res *http.Response, outcome *transport.Outcome) error {
 	return caddyhttp.Error(status, fmt.Errorf("upstream answered %d (%s, attempts=%d)", res.StatusCode, outcome.Reason, outcome.Attempts))
 }
 
-// ranOut reports that a policy would have gone on, had the attempts, the time, the hint or the budget allowed it.
-func ranOut(reason policy.Reason) bool {
-	return reason == policy.AttemptsExhausted || reason == policy.TimeExhausted ||
-		reason == policy.RetryAfterTooLong || reason == policy.BudgetExhausted || reason == policy.Throttled
+// ranOut reports that a policy would have gone on, had the attempts, the time, the hint, the budget or the keys allowed it.
+func ranOut(o *transport.Outcome) bool {
+	switch o.Reason {
+	case policy.AttemptsExhausted, policy.TimeExhausted, policy.RetryAfterTooLong, policy.BudgetExhausted, policy.Throttled, policy.NoCredential:
+		return !o.Refused
+	default:
+		return false
+	}
 }
 
 // ForbidsClientRetries reports that a client's own retries would only multiply ours.
@@ -64,8 +68,8 @@ func ForbidsClientRetries(o *transport.Outcome) bool {
 	case o.Reason == policy.Success, o.Reason == policy.Canceled, o.Reason == policy.Stopping, o.Refused:
 		return false
 	case o.Hint > 0: // the client's retry may well succeed, unless we have waited that long already and tried again
-		return o.Reason == policy.AttemptsExhausted && o.Retries > 0 && o.Waited >= o.Hint
+		return o.Reason == policy.AttemptsExhausted && o.Retries > o.Moves && o.Waited >= o.Hint
 	}
-	return o.Retries > 0 || o.Reason == policy.Denied || o.Reason == policy.AttemptsExhausted ||
+	return o.Retries > o.Moves || o.Reason == policy.Denied || o.Reason == policy.AttemptsExhausted ||
 		o.Reason == policy.BudgetExhausted || o.Reason == policy.Throttled
 }

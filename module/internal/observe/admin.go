@@ -57,5 +57,7 @@ func WriteJSON[T any](w http.ResponseWriter, status int, value T) error {
 	return json.NewEncoder(w).Encode(value)
 }
 
-// TransportRoutes serve the recent retries at each upstream, and the switch that turns them off.
-var TransportRoutes = []caddy.AdminRoute{AdminRoute("GET "+UpstreamsPath, listUpstreams), AdminRoute("GET POST "+SwitchPath, serveSwitch)}
+// TransportRoutes serve the recent retries at each upstream, the switch that turns them off, and how the credentials stand.
+var TransportRoutes = []caddy.AdminRoute{
+	AdminRoute("GET "+UpstreamsPath, listUpstreams), AdminRoute("GET POST "+SwitchPath, serveSwitch), AdminRoute("GET "+CredentialsPath, listCredentials),
+}

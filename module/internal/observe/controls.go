@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -15,6 +16,8 @@ type Controls struct {
 	Cooldown *transport.Cooldown
 	Breaker  *transport.Breaker
 	Limits   []*transport.Limit
+
+	Credentials credential.Source
 }
 
 // BudgetStatus is an upstream's bucket.

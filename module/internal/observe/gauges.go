@@ -14,6 +14,9 @@ func CollectTransports(scrape Scrape) {
 		for _, s := range m.status() {
 			s.collect(named.With("upstream", s.Upstream))
 		}
+		for _, s := range m.credentials() {
+			s.collect(named.With("credential", s.Name))
+		}
 		for _, counter := range m.counters() {
 			scrape.Add(counter)
 		}

@@ -56,14 +56,19 @@ func (l transportLog) ended(o transport.Outcome) {
 	}
 }
 
-func failureFields(f transport.Failure) []zap.Field {
+func failureFields(f transport.Failure) (fields []zap.Field) {
 	switch {
 	case f.Kind == "":
 		return nil
 	case f.Err == nil:
-		return []zap.Field{zap.String("kind", string(f.Kind)), zap.Int("status", f.Status)}
+		fields = []zap.Field{zap.String("kind", string(f.Kind)), zap.Int("status", f.Status)}
+	default:
+		fields = []zap.Field{zap.String("kind", string(f.Kind)), zap.String("error", ownWords(f.Err))}
 	}
-	return []zap.Field{zap.String("kind", string(f.Kind)), zap.String("error", ownWords(f.Err))}
+	if f.Credential != "" {
+		fields = append(fields, zap.String("credential", f.Credential))
+	}
+	return fields
 }
 
 // quotation is where the text of an error goes on with what a client or an upstream sent.
@@ -89,6 +94,10 @@ func accessField(id string, o transport.Outcome) zap.Field {
 		if o.Hedges > 0 {
 			enc.AddInt("hedges", o.Hedges)
 		}
+		if o.Credential != "" {
+			enc.AddString("credential", o.Credential)
+			enc.AddInt("moves", o.Moves)
+		}
 		enc.AddString("id", id)
 		return nil
 	}))
@@ -100,12 +109,14 @@ var stateMessages = map[load.State]string{
 	load.Paused:     "cool-down pausing",
 	load.Pacing:     "cool-down pacing",
 	load.Holding:    "limit holding requests",
+	load.Resting:    "all keys are resting",
 }
 
 var calmMessages = map[load.Control]string{
-	load.Breaker:  "breaker closed",
-	load.Cooldown: "cool-down ended",
-	load.Limit:    "limit no longer holding requests",
+	load.Breaker:     "breaker closed",
+	load.Cooldown:    "cool-down ended",
+	load.Limit:       "limit no longer holding requests",
+	load.Credentials: "a key is free again",
 }
 
 func (l transportLog) controlChanged(c load.Change) {

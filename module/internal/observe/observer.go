@@ -67,6 +67,9 @@ func (o *Observer) Retry(r transport.Retry) {
 
 // Done notes the end of a request. One that succeeded at its first attempt costs one addition.
 func (o *Observer) Done(end transport.Outcome) {
+	if end.Credential != "" {
+		replacerOf(end.Request).Set(credentialKey, end.Credential)
+	}
 	if end.Attempts == 1 && end.Reason == policy.Success {
 		o.upstream(end.Upstream).unsettled.Add(1)
 		return

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	attemptsKey = "http.reverse_proxy.retry.attempts"
-	reasonKey   = "http.reverse_proxy.retry.reason"
-	policyKey   = "http.reverse_proxy.retry.policy"
-	waitedKey   = "http.reverse_proxy.retry.waited_ms"
+	attemptsKey   = "http.reverse_proxy.retry.attempts"
+	reasonKey     = "http.reverse_proxy.retry.reason"
+	policyKey     = "http.reverse_proxy.retry.policy"
+	waitedKey     = "http.reverse_proxy.retry.waited_ms"
+	credentialKey = "http.reverse_proxy.retry.credential"
 
 	idKey = "retry}id"
 )

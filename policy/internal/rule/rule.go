@@ -27,6 +27,7 @@ const (
 type Rule struct {
 	program   cel.Program
 	readsBody bool
+	numbers   []int64
 }
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -80,7 +81,7 @@ func compile(source, want string, results ...*types.Type) (*Rule, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bad regular expression (want RE2 syntax): %w", err)
 	}
-	return &Rule{program, mentionsBody(tree)}, nil
+	return &Rule{program, mentionsBody(tree), numbersIn(tree)}, nil
 }
 
 func compileError(issues *cel.Issues) error {
@@ -102,6 +103,18 @@ func mentionsBody(tree *cel.Ast) bool {
 			e.Kind() == ast.CallKind && e.AsCall().FunctionName() == jsonFunction
 	})) > 0
 }
+
+func numbersIn(tree *cel.Ast) (numbers []int64) {
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(tree.NativeRep()), ast.KindMatcher(ast.LiteralKind)) {
+		if n, ok := e.AsLiteral().(types.Int); ok {
+			numbers = append(numbers, int64(n))
+		}
+	}
+	return numbers
+}
+
+// Numbers lists the whole numbers that are written in the rule.
+func (r *Rule) Numbers() []int64 { return r.numbers }
 
 // ReadsBody reports whether the rule mentions the response body anywhere.
 func (r *Rule) ReadsBody() bool { return r.readsBody }

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -51,11 +52,9 @@ func (s *Sender) Send(o Order) *Attempt {
 		s.CloseIdleConnections()
 	}
 	var a *Attempt
-	switch {
-	case o.Vacant:
-		s.Made++
-		a = &Attempt{Err: ErrNoUpstream, Kind: policy.KindRefused, Delivery: wire.Unreached, Permit: o.Permit, sender: s, body: s.Upload.next()}
-		a.body.close()
+	switch err := s.getReady(&o); {
+	case err != nil:
+		a = s.unsent(&o, err)
 	case s.Timeout > 0 || !o.Cutoff.IsZero() || o.Hedger != nil:
 		a = s.race(o)
 	default:
@@ -65,6 +64,37 @@ func (s *Sender) Send(o Order) *Attempt {
 		a.finish(o.Request.Context(), o.TLS, res, err)
 	}
 	a.watchForSilence()
+	return a
+}
+
+// getReady fails if the attempt has no upstream, or no token within the time that it has.
+func (s *Sender) getReady(o *Order) error {
+	if o.Vacant {
+		return ErrNoUpstream
+	}
+	if !o.Permit.Credential.Pending() {
+		return nil
+	}
+	ctx, deadline := o.Request.Context(), o.Cutoff
+	if s.Timeout > 0 {
+		deadline = Earlier(deadline, time.Now().Add(s.Timeout))
+	}
+	if !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	if err := o.Permit.Credential.Await(ctx); err != nil {
+		return cmp.Or(o.Request.Context().Err(), err)
+	}
+	return nil
+}
+
+// unsent is an attempt that fails as a refused connection does.
+func (s *Sender) unsent(o *Order, err error) *Attempt {
+	s.Made++
+	a := &Attempt{Err: err, Kind: policy.KindRefused, Delivery: wire.Unreached, Permit: o.Permit, sender: s, body: s.Upload.next()}
+	a.body.close()
 	return a
 }
 
@@ -121,9 +151,14 @@ func (s *Sender) prepare(o *Order, permit upstream.Permit, body sentBody, raced 
 	if a.req.Body == nil { // a request that was handed back may still state that of a body which was found empty
 		a.req.ContentLength = 0
 	}
-	if s.Header != "" {
-		a.req.Header = make(http.Header, len(o.Request.Header)+1)
+	if s.Header != "" || permit.Credential != nil { // The caller's header may be logged, so it never gets a credential.
+		a.req.Header = make(http.Header, len(o.Request.Header)+2)
 		maps.Copy(a.req.Header, o.Request.Header)
+	}
+	if permit.Credential != nil {
+		permit.Credential.Apply(a.req.Header)
+	}
+	if s.Header != "" {
 		a.req.Header.Set(s.Header, strconv.Itoa(s.Made))
 	}
 	return a

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
@@ -19,6 +20,7 @@ type Account struct {
 	controls *Controls
 	arrived  time.Time // gives the request its place in any queue
 	tokens   tokens
+	session  session
 	held     [maxSteps]time.Duration // how much of each control's max_wait it has used
 	vacancy  []pass                  // of a probe for "no upstream" that has found one, and so ends with the attempt there
 
@@ -30,9 +32,15 @@ type Account struct {
 }
 
 // Open starts the account of a request.
-func (c *Controls) Open(arrived time.Time) Account {
-	return Account{controls: c, arrived: arrived, tokens: tokens{budget: c.budget}}
+func (c *Controls) Open(arrived time.Time, caller credential.Caller) Account {
+	return Account{controls: c, arrived: arrived, tokens: tokens{budget: c.budget}, session: c.begin(caller)}
 }
+
+// Credential names that of the latest attempt, and counts the moves from one to another.
+func (a *Account) Credential() (name string, moves int) { return a.session.credential, a.session.moves }
+
+// IsMoving reports that the next attempt only repeats the latest with another credential.
+func (a *Account) IsMoving() bool { return a.session.isMoving() }
 
 // Forecast is what an attempt at one upstream would meet.
 type Forecast struct {
@@ -46,6 +54,9 @@ type Forecast struct {
 
 // Forecast changes nothing. It is for a retry that first sleeps for backoff, and may not start after latest, unless that is zero.
 func (a *Account) Forecast(at Place, backoff time.Duration, latest time.Time) (f Forecast) {
+	if a.session.staysAtUpstream() && at.Address != a.address {
+		return Forecast{Refusal: policy.NoCredential}
+	}
 	now, outright := time.Now(), policy.Reason("")
 	gates, limits := a.controls.gatesAt(at)
 	for i, control := range a.controls.steps {
@@ -77,6 +88,7 @@ func (a *Account) Forecast(at Place, backoff time.Duration, latest time.Time) (f
 // budgetRefusal is empty if the budget allows a retry.
 func (a *Account) budgetRefusal(address string, f Forecast) policy.Reason {
 	switch stopped := a.controls.budget.stops(address, a.setback); {
+	case a.IsMoving():
 	case stopped && a.setback == throttled && !a.controls.coolsDown:
 		return policy.Throttled
 	case a.pays(address, f) && (!a.tokens.canPay(address) || stopped && a.setback == timedOut):
@@ -88,7 +100,7 @@ func (a *Account) budgetRefusal(address string, f Forecast) policy.Reason {
 // pays reports whether a retry at this address takes a token.
 func (a *Account) pays(address string, f Forecast) bool {
 	covered := a.cover == coversOutage || a.cover == coversSameUpstream && address == a.address
-	return !f.Down && !covered && !a.tokens.free()
+	return !f.Down && !covered && !a.tokens.free() && !a.IsMoving()
 }
 
 // deadline is when a wait that starts now at a step must end.
@@ -124,7 +136,7 @@ type Want struct {
 }
 
 func (a *Account) claim(w Want) claim {
-	c := claim{controls: a.controls, at: w.Place}
+	c := claim{controls: a.controls, session: &a.session, at: w.Place}
 	if len(a.controls.steps) > 0 {
 		c.request = gate.Request{Arrived: a.arrived, Path: streak.PathOf(w.Path), Retry: a.tokens.arrived, Safe: w.Safe, Last: w.Last}
 	}
@@ -198,7 +210,8 @@ func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Deni
 func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	began, i := time.Now(), c.next
 	spec, g := a.controls.steps[i].spec(), c.gates[i]
-	waiter := gate.Waiter{Request: c.request, Deadline: a.deadline(i, began, terms.Latest), Queued: terms.Queued}
+	deadline := a.deadline(i, began, terms.Latest)
+	waiter := gate.Waiter{Request: c.request, Deadline: deadline, Queued: terms.Queued}
 	waiter.Hurried = hurried(began, waiter.Deadline)
 	if terms.NoWait {
 		waiter.Deadline = began
@@ -220,11 +233,16 @@ func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
 	c.lend()
 	answer := g.Wait(ctx, waiter)
 	a.held[i] += time.Since(began)
-	if !answer.Admitted {
+	waitsOutside := terms.NoWait && !began.Add(answer.Turn).After(deadline)
+	switch {
+	case answer.Admitted:
+		a.controls.steps[i].waited(&a.tokens)
+		c.admit(answer.Ticket)
+	case spec.yields && !answer.Left && !waitsOutside:
+		c.waive()
+	default:
 		return Denial{spec.reason, answer.Turn, answer.Left, g, waiter.Request}
 	}
-	a.controls.steps[i].waited(&a.tokens)
-	c.admit(answer.Ticket)
 	return Denial{}
 }
 
@@ -235,21 +253,41 @@ func (a *Account) Free(at Place, watcher chan<- struct{}) (free bool, turn time.
 	return o.Free, o.Turn
 }
 
-// Report is called once for each attempt that came to an outcome. It reports whether the attempt is spared,
-// since it reached nobody during an outage: then it does not count toward the request's limit.
-func (a *Account) Report(p *Permit, r AttemptResult) (spared bool) {
-	if !p.hedge {
-		a.tokens.sent(r.Delivery)
-	}
+// Ruling is what the controls make of an attempt.
+type Ruling struct {
+	// Spared says that it does not count toward the request's limit. It reached nobody during an outage, or the request moves.
+	Spared bool
+	credential.Advice
+}
+
+// Report is called once for each attempt that came to an outcome.
+func (a *Account) Report(p *Permit, r AttemptResult) Ruling {
 	a.endVacancy()
-	p.strain.report(r, a.setback)
-	a.address, a.setback = p.address, setbackOf(r)
-	a.cover = coversNone
+	waited := &a.held[a.session.step]
+	r.Credential.Waited = *waited
+	advice := a.session.report(p.Credential, r.Credential)
+	*waited += advice.Wait
+	r.moved = a.IsMoving()
+	if r.Credential.Fault != "" {
+		r.Hint = advice.Hint
+	}
+	a.address, a.cover = p.address, coversNone
+	if !r.moved { // To the budget, an attempt and its moves are one.
+		a.charge(p, r)
+	}
 	for _, each := range p.passes {
 		a.cover = max(a.cover, each.control.report(each, r))
 	}
 	a.spared = a.cover == coversOutage && r.Delivery == wire.Unreached
-	return a.spared
+	return Ruling{a.spared || r.moved, advice}
+}
+
+func (a *Account) charge(p *Permit, r AttemptResult) {
+	if !p.hedge {
+		a.tokens.sent(r.Delivery)
+	}
+	p.strain.report(r, a.setback)
+	a.setback = setbackOf(r)
 }
 
 func (a *Account) endVacancy() {
@@ -262,12 +300,14 @@ func (a *Account) endVacancy() {
 // Close settles the account. If a download breaks later, Reopen follows.
 func (a *Account) Close(address string, succeeded bool) {
 	a.endVacancy()
+	a.session.close()
 	a.tokens.close(address, succeeded)
 }
 
 // Reopen goes on after a download broke. If that had made no progress, the budget takes back the credit for its success.
 func (a *Account) Reopen(address string, now time.Time, progressed bool) {
 	a.arrived, a.held, a.tokens.arrived = now, [maxSteps]time.Duration{}, true
+	a.session.reopen()
 	if !progressed {
 		a.tokens.revoke(address)
 	}

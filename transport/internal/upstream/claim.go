@@ -21,6 +21,7 @@ func (c *Controls) gatesAt(at Place) (all [maxSteps]*gate.Gate, counting gate.Li
 // claim is a permit in the making: a ticket from each step in turn. None is used until it has them all.
 type claim struct {
 	controls *Controls
+	session  *session
 	at       Place
 	request  gate.Request
 	gates    [maxSteps]*gate.Gate
@@ -78,6 +79,12 @@ func (c *claim) admit(t gate.Ticket) {
 	c.next++
 }
 
+// waive passes a step without a ticket.
+func (c *claim) waive() {
+	c.gates[c.next] = nil
+	c.next++
+}
+
 // review starts again if a breaker has opened, or a pause begun, during the wait at a later step.
 func (c *claim) review() {
 	for i, g := range c.gates[:c.next-1] {
@@ -99,6 +106,9 @@ func (c *claim) giveBack() {
 // use turns the tickets into the permit of an attempt that goes out now.
 func (c *claim) use() Permit {
 	permit := Permit{address: c.at.Address, strain: c.controls.budget.watch(c.at.Address)}
+	if !c.at.Vacant {
+		permit.Credential = c.session.take()
+	}
 	permit.passes = make([]pass, 0, c.next)
 	for i, g := range c.gates[:c.next] {
 		if g != nil {

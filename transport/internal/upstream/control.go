@@ -5,16 +5,19 @@ import (
 	"encoding/hex"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/table"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
-// Control is anything that can hold an attempt back. To add one, write its [gate.Rule], and embed [gates] in a
-// type with the methods that gates lacks. Nothing else in this package needs to know of it.
+// Control is anything that can hold an attempt back. To add one, write its [gate.Rule], and embed [gates] or
+// [controlSpec] in a type with the methods that those lack. Nothing else in this package needs to know of it.
 type Control interface {
 	spec() *controlSpec
+	// begin returns what the control keeps for one request, or nil if it treats all alike. At most one control of a transport keeps anything.
+	begin(credential.Caller) credential.Session
 	// gateAt returns the gate that an attempt at this place must pass, or nil if there is none.
 	gateAt(Place) *gate.Gate
 	// treat says what the outlook at that gate means for a retry that is being planned.
@@ -32,15 +35,23 @@ type controlSpec struct {
 	subject load.Subject
 	reason  policy.Reason // with which it refuses
 	maxWait time.Duration // for one request, in all
+	// yields says that a request goes on without a ticket if its wait would not fit, in place of being refused.
+	yields bool
 	// order is compared from its first element. All transports pass controls in this order, so none can deadlock another.
 	order [4]int64
 	group gate.Group
 }
 
+func (s *controlSpec) spec() *controlSpec                       { return s }
+func (*controlSpec) begin(credential.Caller) credential.Session { return nil }
+func (*controlSpec) waited(*tokens)                             {}
+func (*controlSpec) holdsSlot() bool                            { return false }
+
 // The first element of an order.
 const (
 	breakersFirst = iota
 	cooldownsNext
+	credentialsNext
 	limitsLast
 )
 
@@ -91,10 +102,6 @@ func keyOf(upstream, key string) gateKey {
 	sum := sha256.Sum256([]byte(key))
 	return gateKey{upstream, hex.EncodeToString(sum[:16])}
 }
-
-func (c *gates[R]) spec() *controlSpec { return &c.controlSpec }
-func (*gates[R]) waited(*tokens)       {}
-func (*gates[R]) holdsSlot() bool      { return false }
 
 func (c *gates[R]) newGate(key gateKey) ruledGate[R] {
 	subject, rule := c.subject, c.newRule()

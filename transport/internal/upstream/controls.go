@@ -21,7 +21,7 @@ type Controls struct {
 }
 
 // maxSteps bounds the controls of one transport, so that a request needs no allocation to keep track of them.
-const maxSteps = 2 + load.MaxLimits
+const maxSteps = 3 + load.MaxLimits
 
 // New puts the controls in order. From now on they report to listener, unless that is nil.
 func New(budget *Budget, hedges *Hedges, controls []Control, listener load.Listener) *Controls {

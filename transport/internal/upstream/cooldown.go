@@ -40,6 +40,7 @@ func (*Cooldown) treat(r plannedRetry, o gate.Outlook) treatment {
 func (c *Cooldown) report(p pass, r AttemptResult) cover {
 	var f gate.Feedback
 	switch {
+	case r.moved:
 	case r.Rejected:
 		f = gate.Feedback{Sign: gate.Bad, Hint: min(r.Hint, c.maxPause), Outage: r.Status == http.StatusServiceUnavailable}
 	case r.Status != 0 && r.Status < http.StatusInternalServerError && r.Status != http.StatusTooManyRequests:

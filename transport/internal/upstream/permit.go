@@ -4,12 +4,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/gate"
 )
 
 // Permit allows one attempt. The zero value is that of an attempt which no control concerns.
 type Permit struct {
+	Credential *credential.Grant // nil if the attempt goes with the caller's own
+
 	address string
 	hedge   bool // the hedge quota has paid for it, not the budget
 	strain  strainWatch
@@ -48,4 +51,7 @@ type AttemptResult struct {
 	Matched  bool          // a policy retries this kind of failure, if not for this request
 	TimedOut bool
 	Last     bool // the request has used up its attempts
+
+	Credential credential.Answer
+	moved      bool // the request goes on to another credential, so the answer was only about this one
 }
