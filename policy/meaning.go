@@ -60,7 +60,7 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 	case futile.finding == needsBody:
 		return says, true
 	case futile.matched():
-		says.hint = 0
+		says.hint, says.ceiling = 0, 0
 	}
 	if f.status == http.StatusTooManyRequests {
 		if doubt := findAny(s.doubters, f); doubt.found != nil {
@@ -68,8 +68,11 @@ func (s *Set) interpret(f *facts, by *matcher) (says meaning, unread bool) {
 		}
 	}
 	says.credential, unread = s.credentials.faultOf(f)
-	if says.credential == CredentialInvalid {
+	switch {
+	case says.credential == CredentialInvalid:
 		says.hint = 0 // No wait mends that.
+	case says.credential == CredentialThrottled && says.hint == 0: // A pool waits only for a hint, and a ceiling shows that a wait helps.
+		says.hint = min(says.ceiling, time.Second)
 	}
 	if unread || f.BeforeContent { // A stream had begun, so the provider may bill it.
 		return says, unread

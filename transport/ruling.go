@@ -54,7 +54,7 @@ func (h hearing) result(d policy.Decision) upstream.AttemptResult {
 	return r
 }
 
-// asThrottled is the decision on a return to a key that gave a hint. If another key has refused the request since,
+// asThrottled is the decision on a wait for a key that rests. If the latest answer was a dead key's,
 // the policies are asked about a plain 429.
 func (h hearing) asThrottled(d policy.Decision, p *progress.Progress) policy.Decision {
 	if d.Credential == policy.CredentialThrottled {
@@ -76,7 +76,7 @@ func (h hearing) obey(d policy.Decision, r upstream.Ruling) policy.Decision {
 	switch {
 	case r.Next == credential.Move:
 		j.progress.Policy = j.earlierPolicy
-		return policy.Decision{Policy: movePolicy, Hint: r.Wait, Wait: policy.Wait{Nominal: r.Wait, Min: r.Wait, Max: r.Wait}}
+		return policy.Decision{Policy: movePolicy}
 	case r.Next == credential.Retry:
 		return h.asThrottled(d, &j.progress).WithHint(r.Wait)
 	case r.Next == credential.GiveUp && onlyTimeIsLeft(d):

@@ -2,6 +2,7 @@ package credential
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -22,8 +23,8 @@ func (c chance) within(limit time.Duration) bool { return c.key != nil && c.wait
 // soonest finds the accepted key that comes free first, for this request.
 func (s *poolSession) soonest(keys []*poolKey, now time.Time, accept func(*poolKey, outlook) bool) (first chance) {
 	for _, k := range keys {
-		o := k.outlook(now)
-		if r := s.refusals.from(k); r != nil && r.isHinted() {
+		o := s.pool.outlook(k, now)
+		if r := s.refusals.from(k); r.isHinted() {
 			o.wait = max(o.wait, r.notBefore.Sub(now))
 		}
 		if (first.key == nil || o.wait < first.wait) && accept(k, o) {
@@ -36,7 +37,7 @@ func (s *poolSession) soonest(keys []*poolKey, now time.Time, accept func(*poolK
 // advise says what follows a refusal.
 func (s *poolSession) advise(a Answer, now time.Time) Advice {
 	keys := s.keys()
-	advice := Advice{Hint: s.soonest(keys, now, s.isAlive).wait}
+	advice := Advice{Hint: s.poolsWait(keys, now)}
 	if bound := s.binding.key(keys); bound != nil {
 		keys = []*poolKey{bound}
 	}
@@ -52,40 +53,41 @@ func (s *poolSession) advise(a Answer, now time.Time) Advice {
 	return advice
 }
 
-func (s *poolSession) isAlive(k *poolKey, o outlook) bool {
-	r := s.refusals.from(k)
-	return !o.out && (r == nil || r.fault != policy.CredentialInvalid)
+// poolsWait is how long another request would wait for a key that is alive.
+func (s *poolSession) poolsWait(keys []*poolKey, now time.Time) time.Duration {
+	var waits []time.Duration
+	for _, k := range keys {
+		if o, r := s.pool.outlook(k, now), s.refusals.from(k); !o.out && (r == nil || r.fault != policy.CredentialInvalid) {
+			waits = append(waits, o.wait)
+		}
+	}
+	if waits == nil {
+		return 0
+	}
+	return slices.Min(waits)
 }
 
 func (s *poolSession) nextStep(keys []*poolKey, a Answer, now time.Time) (Next, chance) {
-	move := s.soonest(keys, now, func(k *poolKey, o outlook) bool { return s.isUntried(k, o, now) && (!o.out || o.wait == 0) })
+	untried := s.soonest(keys, now, func(k *poolKey, o outlook) bool { return s.isUntried(k, o, now) && (!o.out || o.wait == 0) })
+	if untried.within(0) {
+		return Move, untried
+	}
 	var retry chance
 	if a.MayRetry {
 		retry = s.soonest(keys, now, func(k *poolKey, o outlook) bool {
-			r := s.refusals.from(k)
-			return r != nil && r.isHinted() && !o.out
+			return !o.out && (s.refusals.from(k).isHinted() || s.isUntried(k, o, now))
 		})
 	}
-	left := max(0, min(a.TimeLeft, s.pool.maxWait-a.Waited))
-	if brief := min(left, LongestWaitForOthers); !move.within(brief) && !retry.within(brief) {
-		if early := s.early(keys, now); early != nil {
+	left := min(a.TimeLeft, s.pool.maxWait-a.Waited)
+	// A request that has had a 429 itself is likely to get another at a key that rests.
+	if !s.refusals.throttled && !retry.within(min(left, LongestWaitForOthers)) {
+		out := s.soonest(keys, now, func(k *poolKey, o outlook) bool { return s.isUntried(k, o, now) })
+		if early := cmp.Or(untried.key, out.key); early != nil {
 			return Move, chance{key: early}
 		}
 	}
-	switch {
-	case move.within(left) && (retry.key == nil || move.wait <= retry.wait):
-		return Move, move
-	case retry.within(left):
+	if retry.within(max(0, left)) {
 		return Retry, retry
 	}
 	return GiveUp, chance{}
-}
-
-// early is a key to try although it rests or is out, or nil. A request that has had a 429 itself
-// is likely to get another, so it tries only a rest that some other request's success has put in doubt.
-func (s *poolSession) early(keys []*poolKey, now time.Time) *poolKey {
-	resting := s.soonest(keys, now, func(k *poolKey, o outlook) bool {
-		return s.isUntried(k, o, now) && !o.out && (!s.refusals.throttled || o.troubleAt < s.pool.disproved.Load())
-	})
-	return cmp.Or(resting.key, s.soonest(keys, now, func(k *poolKey, o outlook) bool { return s.isUntried(k, o, now) && o.out }).key)
 }

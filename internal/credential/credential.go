@@ -67,7 +67,7 @@ type Answer struct {
 // Advice is what follows an answer. The zero value leaves that to the policies.
 type Advice struct {
 	Next Next
-	Wait time.Duration // before a move or a retry
+	Wait time.Duration // before a retry
 	// Hint is how long it is until the pool has a key for any request. It replaces the answer's own, which is about one key.
 	Hint time.Duration
 	// Throttled says that a key which is alive has only asked the request to wait, whatever the last answer was.
@@ -80,8 +80,8 @@ type Next int
 // The steps.
 const (
 	ByPolicy Next = iota
-	Move          // to another credential, at no cost in attempts or budget
-	Retry         // with a key that gave the request a hint
+	Move          // at once to another credential, at no cost in attempts or budget
+	Retry         // when the first key comes free
 	GiveUp
 )
 

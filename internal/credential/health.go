@@ -35,6 +35,8 @@ type Health struct {
 	strikes   int
 	until     time.Time     // the end of its rest, or of its time out
 	troubleAt uint64        // the number of the latest attempt when until was set
+	restedBy  uint64        // the number of the attempt whose hint set until
+	borneOut  bool          // another key has served that request
 	outFor    time.Duration // 0 unless it is out
 	probe     uint64        // the number of the latest probe,
 	lease     time.Time     // which is awaited until then
@@ -42,12 +44,14 @@ type Health struct {
 
 // outlook is how a key stands.
 type outlook struct {
-	wait      time.Duration // until it takes a request
-	out       bool
-	working   bool // it has served a request, and has had no strike since
-	lastGood  uint64
-	troubleAt uint64
+	wait     time.Duration // until it takes a request
+	out      bool
+	working  bool // it has served a request, and has had no strike since
+	lastGood uint64
+	borneOut bool
 }
+
+func (o outlook) isLongRest() bool { return !o.out && o.wait > LongestWaitForOthers }
 
 func (h *Health) outlook(now time.Time) outlook {
 	h.mu.Lock()
@@ -56,7 +60,7 @@ func (h *Health) outlook(now time.Time) outlook {
 }
 
 func (h *Health) outlookLocked(now time.Time) outlook {
-	o := outlook{out: h.outFor > 0, working: h.lastGood > 0 && h.strikes == 0, lastGood: h.lastGood, troubleAt: h.troubleAt}
+	o := outlook{out: h.outFor > 0, working: h.lastGood > 0 && h.strikes == 0, lastGood: h.lastGood, borneOut: h.borneOut}
 	if now.Before(h.until) {
 		o.wait = h.until.Sub(now)
 	} else if o.out && now.Before(h.lease) {
@@ -104,11 +108,19 @@ func (h *Health) succeed(g *Grant) (back bool) {
 func (h *Health) rest(g *Grant, now time.Time, hint time.Duration) (back bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.outFor > 0 && g.number > h.troubleAt {
-		back, h.until, h.outFor, h.strikes = true, time.Time{}, 0, 0
+	if g.number > h.troubleAt { // It is newer than whatever has set the present time.
+		back, h.until, h.outFor, h.strikes = h.outFor > 0, time.Time{}, 0, 0
+		h.restedBy, h.borneOut = g.number, false
 	}
 	h.holdUntil(now.Add(min(hint, longestRest)))
 	return back
+}
+
+// bearOut notes that another key has served a request to which this one gave a hint.
+func (h *Health) bearOut(g *Grant) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.borneOut = h.borneOut || g.number >= h.restedBy
 }
 
 func (h *Health) holdUntil(until time.Time) {

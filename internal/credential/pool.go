@@ -7,6 +7,8 @@ import (
 	"time"
 )
 
+const doubtLasts = 10 * time.Second
+
 // Key is one of a pool.
 type Key struct {
 	Name, Value string
@@ -22,8 +24,7 @@ type Pool struct {
 	keys atomic.Pointer[[]*poolKey]
 	// Requests start at the keys in turn. Moves have turns of their own, or a dead key's share would all go to its neighbour.
 	starts, moves atomic.Uint64
-	// disproved is the number of the latest attempt that succeeded with a resting key. Rests from before it are in doubt.
-	disproved atomic.Uint64
+	doubtUntil    atomic.Int64 // in Unix nanoseconds
 }
 
 type poolKey struct {
@@ -85,6 +86,19 @@ func inTurn(keys []*poolKey, turn *atomic.Uint64, accept func(*poolKey) bool) *p
 	return nil
 }
 
+// outlook takes a key for free if its long rest is in doubt. Otherwise one model's limit would keep
+// leaving the other models with only the key that has been tried early.
+func (p *Pool) outlook(k *poolKey, now time.Time) outlook {
+	o := k.outlook(now)
+	if o.isLongRest() && !o.borneOut && now.UnixNano() < p.doubtUntil.Load() {
+		o.wait = 0
+	}
+	return o
+}
+
+// doubtLongRests follows an attempt that has shown that a long rest was for other requests.
+func (p *Pool) doubtLongRests() { p.doubtUntil.Store(time.Now().Add(doubtLasts).UnixNano()) }
+
 // MaxWait implements [Source].
 func (p *Pool) MaxWait() time.Duration { return p.maxWait }
 
@@ -92,7 +106,7 @@ func (p *Pool) MaxWait() time.Duration { return p.maxWait }
 func (p *Pool) RestsUntil() (first time.Time) {
 	now := time.Now()
 	for _, k := range *p.keys.Load() {
-		switch o := k.outlook(now); {
+		switch o := p.outlook(k, now); {
 		case o.out:
 		case o.wait == 0:
 			return time.Time{}

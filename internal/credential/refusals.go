@@ -28,7 +28,7 @@ type refusal struct {
 	earlier bool
 }
 
-func (r *refusal) isHinted() bool { return !r.notBefore.IsZero() }
+func (r *refusal) isHinted() bool { return r != nil && !r.notBefore.IsZero() }
 
 func (rs *refusals) add(g *Grant, a Answer, now time.Time) {
 	r := refusal{Grant: g, fault: a.Fault, denied: a.Denied}

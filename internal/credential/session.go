@@ -73,7 +73,7 @@ func (s *poolSession) pick(keys []*poolKey, now time.Time) *poolKey {
 // pickFree is nil if no key that the request has yet to try would take it now.
 func (s *poolSession) pickFree(keys []*poolKey, now time.Time) *poolKey {
 	isFree := func(k *poolKey) bool {
-		o := k.outlook(now)
+		o := s.pool.outlook(k, now)
 		return o.wait == 0 && s.isUntried(k, o, now)
 	}
 	switch {
@@ -124,6 +124,9 @@ func (s *poolSession) refused(g *Grant, a Answer, now time.Time) {
 	if a.Hint > 0 && g.key.rest(g, now, a.Hint) {
 		s.pool.listener.KeyBack(g.Name)
 	}
+	if a.Hint > 0 && a.Hint < g.found.wait/2 && g.found.isLongRest() {
+		s.pool.doubtLongRests()
+	}
 }
 
 // served clears the request of the blame for its earlier refusals, which then count against their keys.
@@ -134,16 +137,18 @@ func (s *poolSession) served(g *Grant) {
 	if g.key.succeed(g) {
 		s.pool.listener.KeyBack(g.Name)
 	}
-	if g.found.wait > 0 && !g.found.out {
-		s.pool.disproved.Store(g.number)
+	if g.found.isLongRest() {
+		s.pool.doubtLongRests()
 	}
 	for _, r := range s.refusals.all {
-		// A key that is too small for one request still serves the others.
-		if r.isHinted() || r.denied && r.fault == policy.CredentialThrottled {
-			continue
-		}
-		if lasts := r.key.strike(r.Grant, r.fault, time.Now()); lasts > 0 {
-			s.pool.listener.KeyOut(r.Name, r.fault, lasts)
+		switch {
+		case r.isHinted():
+			r.key.bearOut(r.Grant)
+		case r.denied && r.fault == policy.CredentialThrottled: // A key that is too small for one request still serves the others.
+		default:
+			if lasts := r.key.strike(r.Grant, r.fault, time.Now()); lasts > 0 {
+				s.pool.listener.KeyOut(r.Name, r.fault, lasts)
+			}
 		}
 	}
 }

@@ -24,6 +24,7 @@ type model func(hit) answer
 // hit is an attempt as it arrives, at a time since the start.
 type hit struct {
 	now time.Duration
+	key string // the API key, if the transport has a pool
 	*trip
 }
 

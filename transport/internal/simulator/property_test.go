@@ -35,6 +35,12 @@ func TestNoControlLeavesUsersWorseOff(t *testing.T) {
 	if *wide {
 		rates, requests = []float64{1, 2, 5, 15, 50, 200, 2000}, 400
 	}
+	compareAll(t, scenarios, everywhere, rates, requests)
+}
+
+// compareAll gives each rate enough seeds for so many requests a second in all.
+func compareAll(t *testing.T, scenarios []scenario, comparisons []comparison, rates []float64, requests float64) {
+	t.Helper()
 	for _, s := range scenarios {
 		for _, rate := range rates {
 			if s.rates[1] > 0 && (rate < s.rates[0] || rate > s.rates[1]) {
@@ -50,7 +56,7 @@ func TestNoControlLeavesUsersWorseOff(t *testing.T) {
 					}
 					return results[c]
 				}
-				for _, c := range slices.Concat(everywhere, s.also) {
+				for _, c := range slices.Concat(comparisons, s.also) {
 					compare(t, c, rate, pooled(c.without), pooled(c.with))
 				}
 			})

@@ -29,7 +29,8 @@ var (
 )
 
 func named(name string) scenario {
-	return scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+	all := slices.Concat(scenarios, keyScenarios)
+	return all[slices.IndexFunc(all, func(s scenario) bool { return s.name == name })]
 }
 
 var scenarios = []scenario{

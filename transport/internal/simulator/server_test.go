@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/caddy-retry/caddy-retry/internal/credential/credentialtest"
 )
 
 // server is a model as a base transport.
@@ -26,7 +28,7 @@ type served struct {
 }
 
 func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
-	h := hit{now: time.Since(s.began)}
+	h := hit{now: time.Since(s.began), key: req.Header.Get(credentialtest.Header)}
 	h.trip, _ = req.Context().Value(tripKey{}).(*trip)
 	s.mu.Lock()
 	a := s.model(h)

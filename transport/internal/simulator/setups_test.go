@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential/credentialtest"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -37,6 +38,9 @@ func (s setup) config(t *testing.T, rate float64) (c transport.Config) {
 			c.Cooldown = transport.NewCooldown(transport.CooldownConfig{MaxWait: time.Hour})
 		case "breaker":
 			c.Breaker = transport.NewBreaker(transport.BreakerConfig{})
+		case "keys":
+			policies.Credentials.Keys = true
+			c.Credentials, _ = credentialtest.Pool(30*time.Second, keyNames...)
 		case "hedge":
 			c.Hedge.Percentile = 95
 		case "limit": // what most of the models' limits are
