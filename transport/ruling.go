@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"math"
 	"net/http"
 	"time"
@@ -80,18 +79,9 @@ func (h hearing) obey(d policy.Decision, r upstream.Ruling) policy.Decision {
 	case r.Next == credential.Retry:
 		return h.asThrottled(d, &j.progress).WithHint(r.Wait)
 	case r.Next == credential.GiveUp && onlyTimeIsLeft(d):
-		return giveUp(d)
+		return policy.Decision{Reason: policy.NoCredential, Policy: d.Policy}
 	case r.Spared:
 		return j.ask(h.req, h.route.Upstream, h.attempt, &j.progress)
 	}
 	return d
-}
-
-// giveUp leaves no timing in the decision, so that no other upstream is tried.
-func giveUp(d policy.Decision) policy.Decision {
-	stop := policy.Decision{Reason: policy.NoCredential, Policy: d.Policy}
-	if d.Hint > 0 {
-		stop.Reason = cmp.Or(d.Reason, policy.RetryAfterTooLong)
-	}
-	return stop
 }

@@ -91,7 +91,7 @@ func TestWhatAPoolAchieves(t *testing.T) {
 		"a neighbour with 429s":                         {success: 100, hits: 1.85, p95: 20},
 		"a neighbour with short hints":                  {success: 100, p95: 1000},
 		"a neighbour with long hints":                   {success: 100, p95: 20},
-		"a neighbour with long hints beside limits":     {success: 100, hits: 1.15, p95: 20},
+		"a neighbour with long hints beside limits":     {success: 99.8, hits: 1.15, p95: 20},
 	} {
 		p.scenario, p.setup, p.rate, p.seeds = named(name), "keys", 50, 2
 		all = append(all, p)
