@@ -81,6 +81,17 @@ func TestHandWrittenJSON(t *testing.T) {
 		`"status": 503, "errors": "reset", "initial_delay": 1000000, "budget": false, "cooldown": true, "hedge": "50ms"`: "",
 		`"policy": {"name": "a", "status": ["5xx"], "max_attempts": "unlimited"}, "replay": {"memory": 4096}`:            "",
 
+		`"credentials": {"key": {"name": "a", "value": "b"}, "header": "X-Token", "stick_by": "none"}`: "",
+
+		`"credentials": {"key": {"a": "b", "c": "d"}}`: "",
+
+		`"credentials": true`:                     "want a { block } with a key",
+		`"credentials": {"key": [{"name": "a"}]}`: "key: want a name and a value",
+		`"credentials": {"key": {"name": "a", "value": "{env.NO_SUCH_VARIABLE}"}}`:                 "{env.NO_SUCH_VARIABLE} is empty",
+		`"credentials": {"key": {"name": "a", "value": "b\nc"}}`:                                   "not printable",
+		`"credentials": {"file": "missing"}`:                                                       "no such file",
+		`"credentials": {"oauth2": {"token_url": "http://a", "client_id": "b"}, "max_wait": "1s"}`: "would be ignored",
+
 		`"dial_timeout": "1s", "tls": {"insecure_skip_verify": true}`: "",
 
 		`"dial_timeout": "1s", "transport": {"protocol": "http"}`: "move them into it",

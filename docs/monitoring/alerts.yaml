@@ -82,3 +82,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The target {{ $labels.target }} of {{ $labels.name }} has been benched for 15 minutes"
+      - alert: CredentialOut
+        expr: caddy_retry_credential_state{state="out"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The credential {{ $labels.credential }} of {{ $labels.name }} has been out for 15 minutes"

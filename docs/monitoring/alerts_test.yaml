@@ -136,3 +136,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, name: keys, target: spent}
             exp_annotations: {summary: The target spent of keys has been benched for 15 minutes}
+
+  - name: a key that stays out, and not one that comes back or only rests
+    interval: 1m
+    input_series:
+      - {series: 'caddy_retry_credential_state{name="openai", credential="revoked", state="out"}', values: 1+0x20}
+      - {series: 'caddy_retry_credential_state{name="openai", credential="topped-up", state="out"}', values: 1+0x8 0+0x11}
+      - {series: 'caddy_retry_credential_state{name="openai", credential="busy", state="resting"}', values: 1+0x20}
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: CredentialOut
+        exp_alerts:
+          - exp_labels: {severity: warning, name: openai, credential: revoked, state: out}
+            exp_annotations: {summary: The credential revoked of openai has been out for 15 minutes}

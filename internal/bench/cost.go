@@ -38,6 +38,35 @@ func (b *bench) sitesOf(ctx context.Context, routes ...string) (*process, []stri
 // everything switches on all that could hold a request back, with limits that a healthy load never meets.
 const everything = "max_attempts 6\ninitial_delay 5ms\ncooldown\nbreaker\nlimit {\nrate 100000/s\nconcurrency 1000\n}"
 
+func tenKeys() string {
+	text := "credentials {\n"
+	for i := range 10 {
+		text += fmt.Sprintf("key k%d sk-%048d\n", i, i)
+	}
+	return text + "}"
+}
+
+// credentialsCost compares with the same transport without the option, and with the usual way to add one key.
+func (b *bench) credentialsCost(ctx context.Context) (string, error) {
+	without := fmt.Sprintf("header_up Authorization \"Bearer sk-%048d\"\ntransport retry", 0)
+	p, addresses, err := b.sites(ctx, "transport retry", "transport retry {\n"+tenKeys()+"\n}", without, "transport retry")
+	if err != nil {
+		return "", err
+	}
+	defer p.stop()
+	b.upstream.behave(healthy)
+	each, ratios, err := b.compare(ctx, p, load{1500, 16, 0}, addresses)
+	if err != nil {
+		return "", err
+	}
+	t := newTable("CPU of `credentials`, for a healthy GET", "`transport retry`", "Without a key", "With", "Ratio", "Ratio's quartiles", "Control")
+	for i, name := range []string{"with ten keys in `credentials`", "with one key from `header_up`"} {
+		t.row("%s|%.0f µs|%.0f µs|**%.3f**|%.3f to %.3f|%.3f", name, quantile(each[0], 0.5), quantile(each[i+1], 0.5),
+			quantile(ratios[i+1], 0.5), quantile(ratios[i+1], 0.25), quantile(ratios[i+1], 0.75), quantile(ratios[3], 0.5))
+	}
+	return t.String(), nil
+}
+
 func (b *bench) cost(ctx context.Context) (string, error) {
 	t := newTable("CPU when all is well", "Request", "`transport http`", "`transport retry`", "Ratio", "Ratio's quartiles", "Control")
 	gets := load{1500, 16, 0}

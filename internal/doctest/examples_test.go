@@ -46,6 +46,8 @@ func pages(t *testing.T) []string {
 var (
 	fence     = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 	upstreams = regexp.MustCompile(`reverse_proxy (h2c://)?.* \{`)
+	issuers   = regexp.MustCompile(`oauth2 \S+`)
+	variable  = regexp.MustCompile(`\{env\.(\w+)\}`)
 	shellWord = regexp.MustCompile(`'[^']*'|\S+`)
 )
 
@@ -63,8 +65,10 @@ func TestEveryExampleRuns(t *testing.T) {
 			for _, folder := range []string{"policies", "spill"} {
 				require.NoError(t, os.Mkdir(filepath.Join(r.dir, folder), 0o750))
 			}
+			r.saveKeys(t, "secret")
 			runners := map[string]func(*testing.T, string){
 				"caddyfile": r.serve, "json": r.validate, "yaml": r.savePolicy, "console": r.typeIn, "sh": checkBuildCommands,
+				"text": r.saveKeys,
 			}
 			for _, block := range fence.FindAllStringSubmatch(read(t, page), -1) {
 				require.Contains(t, runners, block[1], "nothing runs this kind of example")
@@ -88,8 +92,13 @@ func (r *reader) serve(t *testing.T, site string) {
 	u := caddytest.StartUpstream(t, caddytest.Answer(http.StatusServiceUnavailable, ""), caddytest.Echo)
 	local := upstreams.ReplaceAllString(site, "reverse_proxy ${1}"+u.Addr+" {")
 	require.NotEqual(t, site, local)
-	r.caddy = caddytest.Start(t, caddytest.Config{Site: local, Dir: r.dir})
-	header := []string{"Prefer: wait=25"} // for a queue
+	issuer := caddytest.StartUpstream(t, caddytest.Answer(http.StatusOK, `{"access_token": "a"}`, "Content-Type: application/json"))
+	config := caddytest.Config{Site: issuers.ReplaceAllString(local, "oauth2 http://"+issuer.Addr), Dir: r.dir}
+	for _, name := range variable.FindAllStringSubmatch(site, -1) {
+		config.Env = append(config.Env, name[1]+"="+name[1])
+	}
+	r.caddy = caddytest.Start(t, config)
+	header := []string{"Prefer: wait=25", "Authorization: Bearer SEARCH_TEAM_TOKEN"} // for a queue, and for a route that knows teams
 	assert.Equal(t, "body", caddytest.Send(t, caddytest.HTTP1, http.MethodPut, r.caddy.URL, strings.NewReader("body"), header...).Body, site)
 }
 
@@ -102,6 +111,9 @@ func (r *reader) validate(t *testing.T, transport string) {
 	out := caddytest.Run(t, r.dir, "validate", "--config", "caddy.json")
 	assert.Zero(t, out.Exit, out.Stderr)
 }
+
+// saveKeys writes the file that the page's later examples read.
+func (r *reader) saveKeys(t *testing.T, text string) { write(t, text, r.dir, "keys.txt") }
 
 func (r *reader) savePolicy(t *testing.T, text string) {
 	assert.NoError(t, checkSchema(t, text))

@@ -25,7 +25,7 @@ func startRareEvents(t *testing.T) (*caddytest.Caddy, func(path string)) {
 		caddytest.Answer(http.StatusOK, "a", "Content-Length: 2", `ETag: "v1"`), caddytest.Answer(http.StatusOK, "ab", `ETag: "v1"`),
 		caddytest.Answer(http.StatusServiceUnavailable, ""), caddytest.Echo)
 	c := caddytest.Start(t, caddytest.Config{Site: "retry_fallback /fallback {\ntarget a {\nrespond a\n}\ntarget b {\nrespond b\n}\n}\n" +
-		"reverse_proxy " + u.Addr + " {\ntransport retry {\nhedge 200ms\n}\n}"})
+		"reverse_proxy " + u.Addr + " {\ntransport retry {\nhedge 200ms\ncredentials {\nkey a secret\n}\n}\n}"})
 	return c, func(path string) {
 		assert.Equal(t, "ab", c.Call(http.MethodGet, path).Body)
 		assert.Equal(t, http.StatusOK, c.Call(http.MethodGet, path).Status)
@@ -38,7 +38,7 @@ func TestDocsAlertsAndDashboardNameTheMetricsThatExist(t *testing.T) {
 	provoke("/")
 	exported := matches(t, `# TYPE (caddy_retry_\w+)`, c.Ask("/metrics"))
 
-	assert.ElementsMatch(t, exported, matches(t, `(caddy_retry_\w+)`, read(t, "docs/observability.md")+read(t, "docs/fallback.md")))
+	assert.ElementsMatch(t, exported, matches(t, `(caddy_retry_\w+)`, read(t, "docs/observability.md")+read(t, "docs/fallback.md")+read(t, "docs/credentials.md")))
 	stored := matches(t, `# TYPE (caddy_retry_\w+)`, startStoring(t).Ask("/metrics"))
 	assert.ElementsMatch(t, stored, matches(t, `(caddy_retry_\w+)`, read(t, "docs/durable.md")+read(t, "docs/dedupe.md")+read(t, "docs/store.md")))
 	exported = append(exported, stored...)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/caddy-retry/caddy-retry/internal/caddytest"
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -31,9 +32,12 @@ func TestTheReferencesAreComplete(t *testing.T) {
 		new(config.Config), new(config.Policy), new(config.Replay), new(config.Budget), new(config.Cooldown), new(config.Stream),
 		new(config.Breaker), new(config.Limit),
 	} {
-		for _, option := range block.Options() {
-			assert.Regexp(t, "(?m)^(\\||##) `"+option.Name+"[ `]", options)
+		for _, each := range block.Options() {
+			assert.Regexp(t, "(?m)^(\\||##) `"+each.Name+"[ `]", options)
 		}
+	}
+	for _, each := range option.Of(new(config.Credentials)) {
+		assert.Regexp(t, "(?m)^\\| `"+each.Name+" ", read(t, "docs/credentials.md"))
 	}
 	assert.ElementsMatch(t, policy.PresetNames(), matches(t, "(?m)^## `(\\w+)`", read(t, "docs/presets.md")))
 	assert.ElementsMatch(t, matches(t, `Reason = "(\w+)"`, read(t, "policy/reason.go")+read(t, "internal/queue/attempt.go")),

@@ -77,9 +77,33 @@ func decodeText(value gjson.Result, into reflect.Value) error {
 // decodeList lets one value stand for a list.
 func decodeList(value gjson.Result, into reflect.Value) error {
 	into.Set(reflect.MakeSlice(into.Type(), 0, 0))
+	if isPairs(value, into) {
+		return decodePairs(value, into)
+	}
 	for i, item := range value.Array() {
 		if err := DecodeValue(item, grow(into).Addr().Interface()); err != nil {
 			return fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+// isPairs reports an object that maps names to values, in place of a list of blocks that have only those two arguments.
+func isPairs(value gjson.Result, list reflect.Value) bool {
+	if !value.IsObject() || !isBlockList(list) {
+		return false
+	}
+	block := reflect.New(list.Type().Elem()).Elem()
+	arguments, required := argumentsOf(block)
+	return required == 2 && block.NumField() == 2 && !value.Get(arguments[0].Name).Exists()
+}
+
+func decodePairs(object gjson.Result, list reflect.Value) error {
+	for key, value := range object.ForEach {
+		block := grow(list)
+		block.Field(0).SetString(key.Str)
+		if err := decodeText(value, block.Field(1)); err != nil {
+			return fmt.Errorf("%s: %w", key.Str, err)
 		}
 	}
 	return nil

@@ -21,6 +21,7 @@ import (
 //
 // The fields of a struct that have the tag option:"argument" stand after its name, in their order. The last may be
 // option:"optional". In JSON they are members like any other, and a lone value stands for the first.
+// A list of blocks that are only a name and a value may be one object, which maps each name to its value.
 //
 // A json.Unmarshaler reads itself from JSON, and a caddyfile.Unmarshaler from the Caddyfile.
 type Option struct {

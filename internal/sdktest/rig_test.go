@@ -48,7 +48,7 @@ func load(t *testing.T, page, heading string) recipe {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(root, "docs", page))
 	require.NoError(t, err)
-	found := regexp.MustCompile("(?s)\n## " + regexp.QuoteMeta(heading) + "\n.*?```caddyfile\n(.*?)```").FindSubmatch(text)
+	found := regexp.MustCompile("(?s)\n##+ " + regexp.QuoteMeta(heading) + "\n.*?```caddyfile\n(.*?)```").FindSubmatch(text)
 	require.NotNil(t, found, "%s has no recipe %q", page, heading)
 	return recipe(found[1])
 }
@@ -70,6 +70,7 @@ func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 	})
 	for name, content := range map[string][]byte{
 		"Caddyfile": fmt.Appendf(nil, "{\nadmin off\nauto_https off\npersist_config off\ndefault_bind fd/3\nservers {\nprotocols h1\n}\n}\n:80 {\n%s}\n", site),
+		"keys.txt":  []byte("key-1\nkey-2\n"),
 		"roots.pem": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: mocks[0].Certificate().Raw}),
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
@@ -86,7 +87,8 @@ func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 	cmd.Dir, cmd.ExtraFiles, cmd.Stderr = dir, []*os.File{socket}, &output
 	cmd.Env = []string{
 		"HOME=" + dir, "SSL_CERT_FILE=roots.pem",
-		"OPENAI_KEY=openai-key", "OPENAI_KEY_1=key-1", "OPENAI_KEY_2=key-2", "GROQ_KEY=groq-key",
+		"OPENAI_KEY=openai-key", "OPENAI_KEY_1=key-1", "OPENAI_KEY_2=key-2", "GROQ_KEY=groq-key", "GROQ_MODEL=groq-model",
+		"SEARCH_TEAM_TOKEN=search", "SUPPORT_TEAM_TOKEN=support", "CLIENT_SECRET=client-secret",
 	}
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {

@@ -28,6 +28,9 @@ type explanation struct {
 	Reason   policy.Reason `json:"reason"` // empty if the timeline was cut off
 	Hint     duration      `json:"hint,omitzero"`
 	Flagged  bool          `json:"flagged,omitzero"` // on_exhausted flag tells the client not to retry
+
+	// Credential is how the failure blames the key or token. The timeline then holds only for a request that cannot move.
+	Credential policy.CredentialFault `json:"credential,omitempty"`
 }
 
 type policyMatch struct {
@@ -76,6 +79,9 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 			d = sequence.Decide(f)
 		}
 		e.Attempts, e.Policy, e.Reason, e.Hint = f.Attempt, d.Policy, d.Reason, duration{d.Hint}
+		if d.Credential != "" {
+			e.Decision, e.Credential = "retry", d.Credential
+		}
 		if d.Reason != "" {
 			e.Flagged = of.OnExhausted == config.Flag &&
 				failover.ForbidsClientRetries(&transport.Outcome{Reason: d.Reason, Retries: f.Attempt - 1, Waited: total, Hint: d.Hint})
@@ -104,6 +110,9 @@ func (e *explanation) print(out io.Writer) error {
 		fmt.Fprintf(table, "%s %s\t%s\t%s (%s)\n", action, v.Name, result, v.Why, v.Source)
 	}
 	fmt.Fprintf(table, "\nChosen: %s\n", cmp.Or(e.Policy, "none"))
+	if e.Credential != "" {
+		fmt.Fprintf(table, "The credential is %s, so the request moves at once to another. What follows is for when there is none.\n", e.Credential)
+	}
 	if e.Hint.Duration > 0 {
 		fmt.Fprintf(table, "The server's hint: wait %s\n", e.Hint.Round(time.Millisecond))
 	}
