@@ -39,11 +39,11 @@ func (b *bench) sitesOf(ctx context.Context, routes ...string) (*process, []stri
 const everything = "max_attempts 6\ninitial_delay 5ms\ncooldown\nbreaker\nlimit {\nrate 100000/s\nconcurrency 1000\n}"
 
 func tenKeys() string {
-	text := "credentials {\n"
+	var keys strings.Builder
 	for i := range 10 {
-		text += fmt.Sprintf("key k%d sk-%048d\n", i, i)
+		fmt.Fprintf(&keys, "key k%d sk-%048d\n", i, i)
 	}
-	return text + "}"
+	return "credentials {\n" + keys.String() + "}"
 }
 
 // credentialsCost compares with the same transport without the option, and with the usual way to add one key.

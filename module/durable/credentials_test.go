@@ -15,8 +15,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
-func queueWithKeys(upstream, options string) string {
-	return queueTo(upstream+" {; transport retry {; credentials {; key a secret-a; key b secret-b; key c secret-c; header Key; }; }; }", options)
+func queueWithKeys(upstream string) string {
+	return queueTo(upstream+" {; transport retry {; credentials {; key a secret-a; key b secret-b; key c secret-c; header Key; }; }; }", "")
 }
 
 func keysAt(u *caddytest.Upstream) (keys string) {
@@ -29,7 +29,7 @@ func keysAt(u *caddytest.Upstream) (keys string) {
 func TestADeliveryMovesBetweenKeysWithinOneAttempt(t *testing.T) {
 	t.Parallel()
 	u := caddytest.StartUpstream(t, caddytest.Answer(401, ""), caddytest.Answer(429, "", "Retry-After: 60"), caddytest.Echo)
-	p := start(t, "", queueWithKeys(u.Addr, ""))
+	p := start(t, "", queueWithKeys(u.Addr))
 	status := p.await(p.enqueue("/", strings.Repeat("x", 2<<20)), "state", "delivered")
 	assert.EqualValues(t, 1, status.Get("attempts").Int())
 	assert.ElementsMatch(t, []byte("abc"), []byte(keysAt(u)))
@@ -40,12 +40,12 @@ func TestADeliveryThatMayHaveRunStaysWithItsKeyThroughARestart(t *testing.T) {
 	at := store.Location{Path: filepath.Join(t.TempDir(), "store.db")}
 	limited := caddytest.Answer(429, "")
 	u := caddytest.StartUpstream(t, limited, caddytest.Answer(503, "", "Retry-After: 2"), limited, caddytest.Echo)
-	p := start(t, storeAt(at, ""), queueWithKeys(u.Addr, ""))
+	p := start(t, storeAt(at, ""), queueWithKeys(u.Addr))
 	id := p.enqueue("/", "10")
 	p.await(id, "last_status", "503")
 	p.Stop()
 
-	p = start(t, storeAt(at, ""), queueWithKeys(u.Addr, ""))
+	p = start(t, storeAt(at, ""), queueWithKeys(u.Addr))
 	p.await(id, "state", "delivered")
 	keys := keysAt(u)
 	assert.Equal(t, strings.Repeat(keys[1:2], 3), keys[1:])
@@ -64,7 +64,7 @@ func TestADeliveryOutlastsADeadKeyBesideOnesThatRest(t *testing.T) {
 	t.Parallel()
 	limited := caddytest.Answer(429, "", "Retry-After: 1")
 	u := caddytest.StartUpstream(t, limited, limited, caddytest.Answer(401, ""), caddytest.Echo)
-	p := start(t, "", queueWithKeys(u.Addr, ""))
+	p := start(t, "", queueWithKeys(u.Addr))
 	status := p.await(p.enqueue("/", "10"), "state", "delivered")
 	assert.EqualValues(t, 2, status.Get("attempts").Int())
 }
@@ -73,7 +73,7 @@ func TestDeliveriesWaitOutAShortRestAtNoCostInAttempts(t *testing.T) {
 	t.Parallel()
 	limited := caddytest.Answer(429, "", "Retry-After: 2")
 	u := caddytest.StartUpstream(t, limited, limited, limited, caddytest.Echo)
-	p := start(t, "", queueWithKeys(u.Addr, ""))
+	p := start(t, "", queueWithKeys(u.Addr))
 	p.await(p.enqueue("/", "first"), "last_status", "429")
 	status := p.await(p.enqueue("/", "second"), "state", "delivered")
 	assert.EqualValues(t, 1, status.Get("attempts").Int())
