@@ -65,6 +65,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The queue {{ $labels.name }} is full, or its store is failing"
+      - alert: QueueGroupPaused
+        expr: max by (name) (caddy_retry_queue_groups_paused) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue {{ $labels.name }} has groups that wait for an operator to resume them"
+      - alert: WebhooksUnverified
+        expr: >-
+          sum by (name) (increase(caddy_retry_queue_unverified_total[15m])) > 5
+          and sum by (name) (increase(caddy_retry_queue_accepted_total[15m])) == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "No request to the queue {{ $labels.name }} has a valid signature; check its secret"
       - alert: StoreDown
         expr: caddy_retry_store_up == 0
         for: 2m

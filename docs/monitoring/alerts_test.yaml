@@ -103,6 +103,26 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, name: stuck}
             exp_annotations: {summary: "The queue stuck is full, or its store is failing"}
+  - name: webhooks
+    interval: 1m
+    input_series:
+      - {series: 'caddy_retry_queue_groups_paused{name="out"}', values: 1+0x20}
+      - {series: 'caddy_retry_queue_groups_paused{name="resumed"}', values: 1+0x8 0+0x11}
+      - {series: 'caddy_retry_queue_unverified_total{name="rotated"}', values: 0+1x20}
+      - {series: 'caddy_retry_queue_accepted_total{name="rotated"}', values: 7+0x20}
+      - {series: 'caddy_retry_queue_unverified_total{name="scanned"}', values: 0+9x20}
+      - {series: 'caddy_retry_queue_accepted_total{name="scanned"}', values: 0+1x20}
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: QueueGroupPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, name: out}
+            exp_annotations: {summary: "The queue out has groups that wait for an operator to resume them"}
+      - eval_time: 18m
+        alertname: WebhooksUnverified
+        exp_alerts:
+          - exp_labels: {severity: warning, name: rotated}
+            exp_annotations: {summary: "No request to the queue rotated has a valid signature; check its secret"}
   - name: store
     interval: 1m
     input_series:

@@ -22,19 +22,28 @@ const (
 	backlog = 100_000
 )
 
+// onEachStore measures on SQLite, and on PostgreSQL if that is installed. store is the arguments of retry_store.
+func onEachStore(measure func(name, store string) error) error {
+	if err := measure("SQLite", "sqlite"); err != nil {
+		return fmt.Errorf("SQLite: %w", err)
+	}
+	if !postgres.Installed() {
+		fmt.Fprintln(os.Stderr, "PostgreSQL is not installed, so it is left out")
+		return nil
+	}
+	server, err := postgres.Start()
+	if err == nil {
+		defer server.Remove()
+		err = measure("PostgreSQL", "postgres "+server.URL("postgres"))
+	}
+	if err != nil {
+		return fmt.Errorf("PostgreSQL: %w", err)
+	}
+	return nil
+}
+
 // durable measures retry_queue and retry_dedupe on each store, with POSTs of 1 KiB.
 func (b *bench) durable(ctx context.Context) (string, error) {
-	stores := [][2]string{{"SQLite", "sqlite"}}
-	if postgres.Installed() {
-		server, err := postgres.Start()
-		if err != nil {
-			return "", err
-		}
-		defer server.Remove()
-		stores = append(stores, [2]string{"PostgreSQL", "postgres " + server.URL("postgres")})
-	} else {
-		fmt.Fprintln(os.Stderr, "PostgreSQL is not installed, so it is left out")
-	}
 	tables := durableTables{
 		speed: newTable("Storing, with 64 senders", "Store", "Plain proxying, a second", "Accepts a second", "Deliveries a second", "Keyed requests a second"),
 		keys:  newTable("A key's cost for one client, at the median", "Store", "Plain proxying", "`retry_dedupe`, no key", "With a key", "Added"),
@@ -42,15 +51,13 @@ func (b *bench) durable(ctx context.Context) (string, error) {
 		shared: newTable("A queue's harder cases", "Store", "`concurrency 1`, a second", "One `order_by` value", "200 idle queues, of one core",
 			"3,000 clients that wait", "Redelivering 50,000 dead", "Peak memory for 200 POSTs of 10 MiB"),
 	}
-	for _, store := range stores {
-		if err := b.onStore(ctx, store[0], store[1], tables); err != nil {
-			return "", fmt.Errorf("%s: %w", store[0], err)
+	err := onEachStore(func(name, store string) error {
+		if err := b.onStore(ctx, name, store, tables); err != nil {
+			return err
 		}
-		if err := b.harderCases(ctx, store[0], store[1], tables.shared); err != nil {
-			return "", fmt.Errorf("%s: %w", store[0], err)
-		}
-	}
-	return tables.speed.String() + "\n" + tables.keys.String() + "\n" + tables.idle.String() + "\n" + tables.shared.String(), nil
+		return b.harderCases(ctx, name, store, tables.shared)
+	})
+	return tables.speed.String() + "\n" + tables.keys.String() + "\n" + tables.idle.String() + "\n" + tables.shared.String(), err
 }
 
 type durableTables struct{ speed, keys, idle, shared *table }
@@ -141,21 +148,28 @@ func (s *storing) failure() error {
 }
 
 func (s *storing) post(path string, requests, clients int, withKeys bool) (perSecond float64, median time.Duration) {
-	var running sync.WaitGroup
 	times, began := make([]time.Duration, requests), time.Now()
+	fromClients(clients, requests, func(i int) {
+		sent := time.Now()
+		if !s.succeeds(path, page, withKeys) {
+			s.failed.Add(1)
+		}
+		times[i] = time.Since(sent)
+	})
+	return float64(requests) / time.Since(began).Seconds(), quantile(times, 0.5)
+}
+
+// fromClients shares requests out among clients that each send one after another.
+func fromClients(clients, requests int, send func(i int)) {
+	var running sync.WaitGroup
 	for first := range clients {
 		running.Go(func() {
 			for i := first; i < requests; i += clients {
-				sent := time.Now()
-				if !s.succeeds(path, page, withKeys) {
-					s.failed.Add(1)
-				}
-				times[i] = time.Since(sent)
+				send(i)
 			}
 		})
 	}
 	running.Wait()
-	return float64(requests) / time.Since(began).Seconds(), quantile(times, 0.5)
 }
 
 func (s *storing) succeeds(path string, body []byte, withKey bool) bool {

@@ -35,6 +35,16 @@ func (r *reader) openStore(t *testing.T, block string) {
 	})
 }
 
+// loadWebhooks starts an example for the commands that follow it. internal/sdktest sends the signed traffic through it.
+func (r *reader) loadWebhooks(t *testing.T, site string) {
+	env := []string{"CHAT_WEBHOOK_URL=http://127.0.0.1/"}
+	for _, name := range regexp.MustCompile(`\w+_SECRET`).FindAllString(site, -1) {
+		env = append(env, name+"=whsec_c2VjcmV0")
+	}
+	r.caddy = caddytest.Start(t, caddytest.Config{Site: site, Dir: r.dir, Env: env})
+	assert.Contains(t, r.caddy.Ask("/retry/queues"), `"configured":true`)
+}
+
 func TestTheExamplesDeliveryOutlivesARestart(t *testing.T) {
 	t.Parallel()
 	example := read(t, "Caddyfile.example")

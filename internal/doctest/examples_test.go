@@ -89,6 +89,10 @@ func (r *reader) serve(t *testing.T, site string) {
 		return
 	}
 	write(t, caddytest.Config{Site: site}.Caddyfile(), r.dir, "Caddyfile")
+	if strings.Contains(site, "\tverify ") || strings.Contains(site, "\tsend_to ") {
+		r.loadWebhooks(t, site)
+		return
+	}
 	u := caddytest.StartUpstream(t, caddytest.Answer(http.StatusServiceUnavailable, ""), caddytest.Echo)
 	local := upstreams.ReplaceAllString(site, "reverse_proxy ${1}"+u.Addr+" {")
 	require.NotEqual(t, site, local)

@@ -153,13 +153,21 @@ func (p *parser) blockWithArguments(name string, block reflect.Value, arguments 
 		options = Without(options, a.Name)
 		usage += map[bool]string{true: " <" + a.Name + ">", false: " [<" + a.Name + ">]"}[i < required]
 	}
-	args := p.RemainingArgs()
-	if len(args) < required || len(args) > len(arguments) {
+	args, last := p.RemainingArgs(), len(arguments)-1
+	takesRest := reflect.ValueOf(arguments[last].Field).Elem().Kind() == reflect.Slice
+	if takesRest {
+		usage += "..."
+	}
+	if len(args) < required || len(args) > len(arguments) && !takesRest {
 		return p.Errf("%s: want%s, but got %d values", name, usage, len(args))
 	}
-	for i, arg := range args {
-		if err := setArguments(reflect.ValueOf(arguments[i].Field).Elem(), []string{arg}); err != nil {
-			return p.Errf("%s: %s: %v", name, arguments[i].Name, err)
+	for i, a := range arguments[:min(len(args), len(arguments))] {
+		values := args[i : i+1]
+		if i == last {
+			values = args[i:]
+		}
+		if err := setArguments(reflect.ValueOf(a.Field).Elem(), values); err != nil {
+			return p.Errf("%s: %s: %v", name, a.Name, err)
 		}
 	}
 	if len(options) == 0 && p.NextBlock(p.Nesting()) {

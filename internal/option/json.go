@@ -125,7 +125,8 @@ func decodeMap(object gjson.Result, into reflect.Value) error {
 }
 
 func decodeBlock(value gjson.Result, into reflect.Value) error {
-	if arguments, required := argumentsOf(into); required == 1 && !value.IsObject() {
+	arguments, required := argumentsOf(into)
+	if required == 1 && !value.IsObject() {
 		return DecodeValue(value, arguments[0].Field)
 	}
 	if state := into.FieldByName("State"); state.IsValid() {
@@ -134,5 +135,11 @@ func decodeBlock(value gjson.Result, into reflect.Value) error {
 		}
 		state.SetString("on")
 	}
-	return DecodeJSON([]byte(value.Raw), fieldsOf(into))
+	if err := DecodeJSON([]byte(value.Raw), fieldsOf(into)); err != nil {
+		return err
+	}
+	if required > 0 && into.IsZero() { // It must not pass for an option that was never written.
+		return fmt.Errorf("want a member %q", arguments[0].Name)
+	}
+	return nil
 }

@@ -20,7 +20,8 @@ import (
 //	a slice of structs              several blocks; if they have a Name, that is their argument
 //
 // The fields of a struct that have the tag option:"argument" stand after its name, in their order. The last may be
-// option:"optional". In JSON they are members like any other, and a lone value stands for the first.
+// option:"optional", and if it is a slice it takes all the values that are left. In JSON
+// they are members like any other, and a lone value stands for the first.
 // A list of blocks that are only a name and a value may be one object, which maps each name to its value.
 //
 // A json.Unmarshaler reads itself from JSON, and a caddyfile.Unmarshaler from the Caddyfile.
@@ -39,6 +40,9 @@ func Numbered(name string, n int) string {
 	}
 	return fmt.Sprint(name, " ", n)
 }
+
+// IsAbsent reports a block that was not written.
+func IsAbsent[T any](block T) bool { return reflect.ValueOf(block).IsZero() }
 
 func isSwitch(v reflect.Value) bool { return v.Type().Name() == "Switch" }
 

@@ -13,8 +13,9 @@ import (
 
 // The reasons for which a request is turned away.
 var (
-	ErrFull     = errors.New("the queue is full")
-	ErrMismatch = errors.New("the key was used for another request")
+	ErrFull      = errors.New("the queue is full")
+	ErrGroupFull = errors.New("the group has all the room that it may have")
+	ErrMismatch  = errors.New("the key was used for another request")
 )
 
 // Keys relate a request to others. An empty one relates it to none.
@@ -22,6 +23,8 @@ type Keys struct {
 	Order string
 	// Group names whom the request is for. Groups take turns at the queue's workers.
 	Group string
+	// Labels are for operators to know the request by.
+	Labels map[string]string
 	// Unique is the same for a request and its repeats, which must also have the same Fingerprint.
 	// The first is stored. Any others are forms under which the same key may have been stored earlier.
 	Unique      []string
@@ -32,9 +35,9 @@ type Keys struct {
 
 // Accept stores a request durably. For a repeat it returns the first one's delivery instead.
 func (e *Engine) Accept(ctx context.Context, q *Queue, request *Request, keys Keys) (d *Delivery, repeat bool, err error) {
-	a := &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
+	a := e.newAdmission(q, request, keys)
 	if a.size > replay.SmallBody || !e.store.HasRoom(a.size) { // Nothing is written for a repeat, or for a queue that is full.
-		err = e.store.Read(func(tx *store.Tx) error { return a.run(tx, a.findFirst, a.checkRoom) })
+		err = e.store.Read(func(tx *store.Tx) error { return a.run(tx, a.findFirst, a.checkGroupRoom, a.checkRoom) })
 	}
 	if err == nil && !a.decided() {
 		err = a.write(ctx, request)
@@ -55,9 +58,15 @@ type admission struct {
 	request *store.Staged
 
 	dead     *Delivery // that it revives
+	group    usage     // what its group holds, if the queue has groups
 	stored   bool
 	delivery *Delivery
 	refusal  error
+}
+
+func (e *Engine) newAdmission(q *Queue, request *Request, keys Keys) *admission {
+	keys.Group = Storable(keys.Group)
+	return &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
 }
 
 func (a *admission) decided() bool { return a.delivery != nil || a.refusal != nil }
@@ -72,9 +81,9 @@ func (a *admission) run(tx *store.Tx, steps ...func(*store.Tx) error) error {
 	return nil
 }
 
-// admit takes its locks in the order that all transactions keep: the key, the line, the row, the room.
+// admit takes its locks in the order that all transactions keep: the key, the line, the row, the group's room, the queue's.
 func (a *admission) admit(tx *store.Tx) error {
-	return a.run(tx, a.lockKey, a.findFirst, a.lockLine, a.checkRoom, a.store)
+	return a.run(tx, a.lockKey, a.findFirst, a.lockLine, a.checkGroupRoom, a.checkRoom, a.store)
 }
 
 func (a *admission) write(ctx context.Context, request *Request) (err error) {
@@ -161,8 +170,11 @@ func (a *admission) store(tx *store.Tx) (err error) {
 }
 
 func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
-	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), group: a.keys.Group}
+	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), Group: a.keys.Group}
 	d.KeepDead, d.line, d.inLine = a.queue.KeepDead, a.hashed("line", a.keys.Order), a.keys.Order != ""
+	for name, value := range a.keys.Labels {
+		d.setLabel(name, value)
+	}
 	behind := false
 	if d.inLine {
 		if behind, err = tx.Exists(`SELECT 1 FROM retry_deliveries WHERE line = $1 AND in_line`, d.line.V); err != nil {
@@ -180,6 +192,6 @@ func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
 	_, err = tx.Get([]any{&d.seq}, `INSERT INTO retry_deliveries
 		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at)
 		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, $8, $9, 0, $10, $11) RETURNING seq`,
-		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli())
+		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.Group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli())
 	return d, err
 }

@@ -14,8 +14,10 @@ import (
 
 // The reasons for a death that only a queue has.
 const (
-	Unreadable  policy.Reason = "unreadable"
-	Interrupted policy.Reason = "interrupted"
+	Unreadable       policy.Reason = "unreadable"
+	Interrupted      policy.Reason = "interrupted"
+	ForbiddenAddress policy.Reason = "forbidden_address"
+	PausedTooLong    policy.Reason = "paused_too_long"
 )
 
 // attempt is one claimed delivery, from its claim until its outcome is stored.
@@ -23,6 +25,7 @@ type attempt struct {
 	*claim
 	share    share
 	delivery *Delivery         // as it was claimed
+	request  *Request          // nil until it has been read
 	trail    *outcome.KeyTrail // nil until it is sent
 
 	probeEnded bool // guarded by the dispatcher's lock
@@ -34,6 +37,7 @@ func (a *attempt) run() {
 	if a.delivery.line.Valid { // Once another instance takes it over, this one must not arrive after its successors.
 		defer context.AfterFunc(a.lease, func() { cancel(context.Cause(a.lease)) })()
 	}
+	a.delivery.skipPauses(a.groups[a.share.Group].pausedFor)
 	o, v := a.make(ctx)
 	if o.Release != nil {
 		defer o.Release()
@@ -46,7 +50,12 @@ func (a *attempt) run() {
 	} else if err == nil {
 		a.engine.claims.addUsers(a.token, -1)
 	}
-	a.engine.dispatcher.change(func() { a.schedule.release(a.share.Group, 1) })
+	a.engine.dispatcher.change(func() {
+		if v.failed || v.state == Delivered {
+			a.schedule.group(a.share.Group).failing = v.failed
+		}
+		a.schedule.release(a.share, 1)
+	})
 }
 
 func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
@@ -54,19 +63,20 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 	if d.cutOffTooOften(a.queue.Policies) {
 		return Outcome{Err: errors.New("its attempts keep being cut off by a crash")}, verdict{state: Dead, reason: Interrupted}
 	}
-	request, err := store.ReadSealed(a.read)
+	request, err := a.engine.requestOf(d)
+	a.request = request
 	switch {
 	case errors.Is(err, store.ErrDamaged):
 		return Outcome{Err: err}, verdict{state: Dead, reason: Unreadable}
 	case errors.Is(err, store.ErrNoSecret):
-		return a.judge(nil, Outcome{Err: err, Hold: &outcome.Hold{ID: "secret"}, Hint: 5 * time.Second}, s.Now())
+		return a.judge(Outcome{Err: err, Hold: &outcome.Hold{ID: "secret"}, Hint: 5 * time.Second}, s.Now())
 	case err != nil:
 		return Outcome{Err: err}, verdict{state: Pending, due: s.Now().Add(time.Second)}
 	}
 	if cause := cmp.Or(context.Cause(ctx), context.Cause(a.lease)); cause != nil {
 		return Outcome{Err: cause}, verdict{state: Pending, due: d.NextAttemptAt}
 	}
-	request.stamp(d)
+	request.Stamp(d)
 
 	began := s.Now()
 	a.trail = outcome.NewKeyTrail(d.KeyNames, len(d.CutOffs) > 0)
@@ -75,18 +85,21 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 		o.Kind, o.Err = "", fmt.Errorf("interrupted: %w", cause)
 		return o, verdict{state: Pending, due: d.NextAttemptAt, attempt: entryFor(d, o, began, s.Now())}
 	}
-	return a.judge(request, o, began)
+	return a.judge(o, began)
 }
 
-func (a *attempt) judge(request *Request, o Outcome, began time.Time) (Outcome, verdict) {
+func (a *attempt) judge(o Outcome, began time.Time) (Outcome, verdict) {
 	if o.Hold != nil {
 		return o, judgeHeld(a.queue.Policies, a.delivery, o.Hold, a.engine.store.Now())
 	}
-	return o, judge(a.queue.Policies, a.delivery, request, o, began, a.engine.store.Now())
+	return o, judge(a.queue.Policies, a.delivery, a.request, o, began, a.engine.store.Now())
 }
 
-func (a *attempt) read() (*Request, error) {
-	s, d := a.engine.store, a.delivery
+func (e *Engine) requestOf(d *Delivery) (*Request, error) {
+	return store.ReadSealed(func() (*Request, error) { return readRequest(e.store, d) })
+}
+
+func readRequest(s *store.Store, d *Delivery) (*Request, error) {
 	if d.damaged {
 		return nil, fmt.Errorf("reading the record of %s: %w", d.ID, store.ErrDamaged)
 	}
@@ -121,6 +134,9 @@ func (a *attempt) endProbe(o Outcome) {
 		a.probeEnded = true
 		if to != "" && a.engine.dispatcher.served[a.queue.Name] == a.queue { // After a reload, the control may be gone.
 			a.schedule.hold(to).closed(o, now)
+			if a.request != nil { // One that this instance cannot open says nothing about the rest of its group.
+				a.schedule.group(a.share.Group).heldBy = to
+			}
 		}
 	})
 }

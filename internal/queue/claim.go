@@ -71,12 +71,14 @@ type claim struct {
 
 	token   int64
 	damaged []int64
+	groups  map[string]groupState // of its shares, as the claim found them
 }
 
 // taken is what a share came to.
 type taken struct {
 	deliveries []*Delivery
 	next       int64 // nothing that is left in its lane is due earlier
+	notBefore  int64 // its group makes no attempt earlier
 }
 
 func (c *claim) run() {
@@ -85,6 +87,7 @@ func (c *claim) run() {
 	defer e.claims.addUsers(c.token, -1)
 	results := make([]taken, len(c.shares))
 	err := e.store.Write(func(tx *store.Tx) (err error) {
+		err = c.readGroups(tx)
 		for i := 0; i < len(c.shares) && err == nil; i++ {
 			results[i], err = c.take(tx, c.shares[i])
 		}
@@ -107,10 +110,25 @@ func (c *claim) run() {
 		for i, r := range c.shares {
 			if err != nil {
 				results[i] = taken{next: r.from}
+			} else {
+				c.schedule.group(r.Group).failing = c.groups[r.Group].failingSince.Valid
 			}
 			c.start(r, results[i])
 		}
 	})
+}
+
+// readGroups asks the store, since another instance may have seen a group fail, or have paused it.
+func (c *claim) readGroups(tx *store.Tx) (err error) {
+	if c.queue.Groups == nil {
+		return nil
+	}
+	names := make([]string, len(c.shares))
+	for i, r := range c.shares {
+		names[i] = r.Group
+	}
+	c.groups, err = groupStates(tx, `queue = $1 AND group_name`+tx.OneOf("$2"), c.queue.Name, names)
+	return err
 }
 
 // inLane selects from a lane $1, $2, $3 what is due from $4 on, but not the rows in $5. The lower bound spares
@@ -123,6 +141,14 @@ func inLane(tx *store.Tx) string {
 // take counts each attempt before it is made, so that one that a crash cuts off counts too.
 func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 	now := c.engine.store.Now().UnixMilli()
+	switch g := c.groups[r.Group]; {
+	case g.pausedAt.Valid:
+		return taken{next: never}, nil // The resume brings the lane back.
+	case g.heldUntil > now, g.failingSince.Valid && r.busy:
+		return taken{next: r.from, notBefore: g.heldUntil}, nil
+	case g.failingSince.Valid:
+		r.workers = 1
+	}
 	t.deliveries, err = deliveries(tx, `WITH due AS MATERIALIZED (SELECT seq`+inLane(tx)+`AND due_at <= $6 ORDER BY due_at, seq LIMIT $7 + 0`+tx.SkipLocked()+`)
 		UPDATE retry_deliveries SET state = 'delivering', instance = $8, claim = $9, attempts = attempts + 1
 		WHERE seq`+tx.InColumn(`SELECT seq FROM due`)+`RETURNING`+columns,
@@ -168,11 +194,11 @@ func (c *claim) readRequests(results []taken) {
 // start is called under the dispatcher's lock.
 func (c *claim) start(r share, t taken) {
 	e, unused := c.engine, r.workers-len(t.deliveries)
-	if now := e.store.Now(); len(t.deliveries) == 0 && t.next <= now.UnixMilli() && now.After(c.schedule.notBefore) {
+	if now := e.store.Now(); len(t.deliveries) == 0 && max(t.next, t.notBefore) <= now.UnixMilli() && now.After(c.schedule.notBefore) {
 		c.schedule.notBefore = now.Add(10 * time.Millisecond) // Another transaction has the rows that are due.
 	}
-	c.schedule.note(r.lane, t.next)
-	c.schedule.release(r.Group, unused)
+	c.schedule.due.note(r.lane, t.next, t.notBefore)
+	c.schedule.release(r, unused)
 	if r.hold != nil {
 		r.hold.probes -= unused
 	}

@@ -21,7 +21,7 @@ func (e *Engine) RedeliverDead(ctx context.Context, queue string) (n int, err er
 			revived, groups[group] = append(revived, seq), true
 			return err
 		}, `UPDATE retry_deliveries SET state = 'pending', attempts = 0, in_line = line IS NOT NULL, ended_at = NULL, expires_at = NULL,
-			due_at = CASE WHEN line IS NULL THEN CAST($2 AS BIGINT) END
+			redelivered_at = $2, due_at = CASE WHEN line IS NULL THEN CAST($2 AS BIGINT) END
 			WHERE seq`+tx.OneOf("$1")+`AND state = 'dead' RETURNING seq, group_name`, batch, now)
 		if err != nil {
 			return nil, err

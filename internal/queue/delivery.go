@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/store"
@@ -30,17 +31,17 @@ func (s State) Ended() bool { return s != Pending && s != Delivering }
 
 // Delivery is all that is known of an accepted request, except what it and its answer hold.
 type Delivery struct {
-	ID, Queue  string
-	State      State
-	Attempts   int
-	AcceptedAt time.Time
+	ID, Queue, Group string
+	State            State
+	Attempts         int
+	AcceptedAt       time.Time
 	Record
 
 	// These are columns, which the store's migrations describe.
 	seq                       int64
 	line, instance            sql.Null[string]
 	inLine                    bool
-	group, hold               string
+	hold                      string
 	job, claim                sql.Null[int64]
 	dueAt, endedAt, expiresAt sql.Null[int64]
 
@@ -48,7 +49,7 @@ type Delivery struct {
 	request []byte // sealed, if its claim has read it
 }
 
-func (d *Delivery) lane() lane { return lane{d.Queue, d.group, d.hold} }
+func (d *Delivery) lane() lane { return lane{d.Queue, d.Group, d.hold} }
 
 func (d *Delivery) setDue(due time.Time) {
 	d.dueAt, d.NextAttemptAt = some(due.UnixMilli()), time.UnixMilli(due.UnixMilli()).UTC()
@@ -66,12 +67,37 @@ type Record struct {
 	KeepDead time.Duration `json:"keep_dead"`
 	CutOffs  []cutOff      `json:"cut_offs,omitempty"` // the latest, by a crash
 	// KeyNames are those of the API keys with which an attempt may have been carried out.
-	KeyNames []string `json:"key_names,omitempty"`
+	KeyNames []string          `json:"key_names,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	// PausedFor is the sum of its group's pauses, as far as Start has been moved for them.
+	PausedFor time.Duration `json:"paused_for,omitempty"`
 }
 
 // afresh keeps only what outlasts a redelivery.
 func (r *Record) afresh() {
-	*r = Record{History: r.History, KeepDead: r.KeepDead, KeyNames: r.KeyNames}
+	*r = Record{History: r.History, KeepDead: r.KeepDead, KeyNames: r.KeyNames, Labels: r.Labels}
+}
+
+// skipPauses moves the start by as long as the group has been paused since the last attempt, given the sum of all its pauses.
+func (r *Record) skipPauses(sum time.Duration) {
+	if !r.Start.IsZero() {
+		r.Start = r.Start.Add(max(0, sum-r.PausedFor))
+	}
+	r.PausedFor = sum
+}
+
+func (r *Record) setLabel(name, value string) {
+	if r.Labels == nil {
+		r.Labels = map[string]string{}
+	}
+	r.Labels[name] = Storable(value)
+}
+
+// Storable is a group or a label as it is stored: up to 256 bytes of text that both databases take.
+func Storable(value string) string {
+	const longest, unknown = 256, "\uFFFD"
+	text := strings.ReplaceAll(strings.ToValidUTF8(value[:min(len(value), 2*longest)], unknown), "\x00", unknown)
+	return strings.ToValidUTF8(text[:min(len(text), longest)], "")
 }
 
 // Attempt is an entry in a delivery's history.
@@ -113,7 +139,7 @@ func deliveries(tx *store.Tx, statement string, args ...any) (found []*Delivery,
 		d := new(Delivery)
 		var record string
 		var acceptedAt int64
-		err := row.Scan(&d.seq, &d.ID, &d.Queue, &d.State, &d.line, &d.inLine, &d.group, &d.hold, &d.job, &d.instance, &d.claim, &d.dueAt,
+		err := row.Scan(&d.seq, &d.ID, &d.Queue, &d.State, &d.line, &d.inLine, &d.Group, &d.hold, &d.job, &d.instance, &d.claim, &d.dueAt,
 			&d.Attempts, &record, &acceptedAt, &d.endedAt, &d.expiresAt)
 		if err != nil {
 			return err

@@ -95,7 +95,7 @@ func (d *dispatcher) dispatch() (sleep time.Duration) {
 func (d *dispatcher) note(l lane, due int64) {
 	d.change(func() {
 		if s := d.schedules[l.Queue]; s != nil {
-			s.note(l, due)
+			s.due.note(l, due, 0)
 		}
 	})
 }

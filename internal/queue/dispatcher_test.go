@@ -21,7 +21,7 @@ import (
 func TestGroupsTakeTurnsAndNoneTakesAllTheWorkers(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newRig(t, at)
-		r.queue.Concurrency, r.queue.GroupConcurrency = 3, 2
+		r.queue.Concurrency, r.queue.Groups = 3, &Groups{Concurrency: 2, MaxPending: 100}
 		add := func(group string, n int) {
 			for range n {
 				_, _, err := r.offer(group, Keys{Group: group})
@@ -221,11 +221,11 @@ func TestAHoldIsProbedLessOftenWhileItMisleadsAndAtLeastEachMinute(t *testing.T)
 
 func TestTheScheduleForgetsGroupsAndHoldsThatAreGone(t *testing.T) {
 	s, now := newSchedule(), time.Now()
-	s.note(lane{Group: "g", Hold: "h"}, 0)
+	s.due.note(lane{Group: "g", Hold: "h"}, 0, 0)
 	shares, _ := s.plan(&Queue{Concurrency: 1}, now, nil)
 	require.Len(t, shares, 1)
-	s.release("g", 1)
+	s.release(shares[0], 1)
 	shares[0].hold.passed(1)
 	s.forgetIdle(now.Add(time.Hour))
-	assert.Zero(t, len(s.due)+len(s.holds)+len(s.turns)+len(s.byGroup))
+	assert.Zero(t, len(s.due.groups())+len(s.holds)+len(s.groups))
 }

@@ -20,12 +20,17 @@ type verdict struct {
 	hold   string        // if it is pending, and waits with others
 	reason policy.Reason // if it has ended
 
-	attempt *Attempt // nil if nothing was sent
+	attempt *Attempt      // nil if nothing was sent
+	failed  bool          // the attempt has, and was not merely cut off by a stop
+	hint    time.Duration // how long its answer asks to wait
 	policy  string
 	start   time.Time // zero if neither that nor the policy has changed
 }
 
 func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began, now time.Time) verdict {
+	if o.Fatal != "" {
+		return verdict{state: Dead, reason: o.Fatal, attempt: entryFor(d, o, began, now), failed: true}
+	}
 	start := cmp.Or(d.Start, began.UTC())
 	sequence := policies.Restore(progress.Progress{Policy: d.Policy, Attempts: d.Attempts, Start: start})
 	f := failure(request, o)
@@ -33,7 +38,7 @@ func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began
 	next := decision.For(policies, &sequence, f, func() { f.Inspect(replay.Open(o.Response.Content), policy.DefaultInspectLimit) })
 	next = decision.AtLeast(next, &sequence, o.Hint)
 	v := verdict{state: Dead, reason: next.Reason, policy: sequence.Policy(), start: start}
-	v.attempt = entryFor(d, o, began, now)
+	v.attempt, v.failed, v.hint = entryFor(d, o, began, now), next.Reason != policy.Success, hintIn(next, &sequence, o)
 	switch next.Reason {
 	case "":
 		v.state, v.due = Pending, now.Add(next.Wait.Draw()+time.Millisecond-1).Truncate(time.Millisecond) // A due time is stored in milliseconds.
@@ -42,6 +47,15 @@ func judge(policies *policy.Set, d *Delivery, request *Request, o Outcome, began
 	default:
 	}
 	return v
+}
+
+// hintIn is the wait that a failure asks for, also if this delivery has no attempt left. An answer that no
+// policy retries asks for none, whatever its headers say about the upstream's limits.
+func hintIn(next policy.Decision, sequence *policy.Sequence, o Outcome) time.Duration {
+	if !outcome.Matched(next.Reason) {
+		return 0
+	}
+	return min(max(next.Hint, o.Hint), sequence.MaxRetryAfter())
 }
 
 // judgeHeld is for a request that was not sent. That uses no attempt and starts no clock, but it stops none either.

@@ -54,7 +54,7 @@ func TestVerdicts(t *testing.T) {
 	} {
 		request := &Request{Method: http.MethodPost, URI: "/"}
 		c.before.ID = "ID"
-		request.stamp(&c.before)
+		request.Stamp(&c.before)
 		v := judge(policies, &c.before, request, c.outcome, now, now)
 		assert.Equal(t, c.state, v.state, name)
 		assert.Equal(t, c.reason, v.reason, name)

@@ -36,6 +36,9 @@ func (e *Engine) revive(tx *store.Tx, d *Delivery) error {
 	if err := tx.Exec(`DELETE FROM retry_responses WHERE seq = $1`, d.seq); err != nil {
 		return err
 	}
+	if err := tx.Exec(`UPDATE retry_deliveries SET redelivered_at = $2 WHERE seq = $1`, d.seq, e.store.Now().UnixMilli()); err != nil {
+		return err
+	}
 	hasTurn := d.State == Pending && (d.dueAt.Valid || d.job.Valid)
 	d.State, d.Attempts, d.inLine, d.hold = Pending, 0, d.line.Valid, ""
 	d.dueAt, d.endedAt, d.expiresAt = sql.Null[int64]{}, sql.Null[int64]{}, sql.Null[int64]{}
@@ -88,10 +91,13 @@ func (e *Engine) SetPaused(queue string, paused bool) error {
 		if paused {
 			return tx.Exec(`INSERT INTO retry_paused VALUES ($1) ON CONFLICT DO NOTHING`, queue)
 		}
-		tx.AfterCommit(func() {
-			e.dispatcher.hear(store.Everything)
-			e.store.Announce(store.Everything)
-		})
+		tx.AfterCommit(e.lookAgain)
 		return tx.Exec(`DELETE FROM retry_paused WHERE queue = $1`, queue)
 	})
+}
+
+// lookAgain has every instance find the deliveries that it had to pass over.
+func (e *Engine) lookAgain() {
+	e.dispatcher.hear(store.Everything)
+	e.store.Announce(store.Everything)
 }

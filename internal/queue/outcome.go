@@ -18,10 +18,14 @@ type Outcome struct {
 	Hint time.Duration
 	// Hold, if set, is what of the proxy's own kept the request from being sent. Then it was no attempt.
 	Hold *outcome.Hold
+	// Fatal, if set, is why no attempt can work, whatever the policies say.
+	Fatal policy.Reason
 	// Release, if set, is called once the response is no longer needed.
 	Release func()
 	// Unsent is set by the engine for an outcome that was no attempt, for whatever reason.
 	Unsent bool
+	// Paused is set by the engine if the attempt has paused its group, and says why.
+	Paused policy.Reason
 }
 
 // Describe names the failure of an attempt that got no response. It leaves out the text of an error that

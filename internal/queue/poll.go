@@ -32,6 +32,9 @@ func everyLane(*store.Tx) string {
 	AND queue NOT IN (SELECT queue FROM retry_paused) GROUP BY queue, group_name, hold`
 }
 
+// lanesPerPause is for how many lanes a poll waits one more pause, so that many groups take no more of a core than few.
+const lanesPerPause = 1000
+
 // keepPolling finds the work that nobody has announced, such as what was stored before a start.
 func (d *dispatcher) keepPolling() {
 	s, toldOfWait := d.engine.store, false
@@ -41,7 +44,9 @@ func (d *dispatcher) keepPolling() {
 			pause = 250 * time.Millisecond
 		}
 		if len(d.queues()) > 0 {
-			if d.poll() != nil {
+			lanes, err := d.poll()
+			pause += pause * time.Duration(lanes) / lanesPerPause
+			if err != nil {
 				pause = time.Second
 			}
 			if s.FirstReleaseIsLive() && !toldOfWait {
@@ -58,7 +63,8 @@ func (d *dispatcher) keepPolling() {
 	}
 }
 
-func (d *dispatcher) poll() error {
+// poll returns how many lanes it has found.
+func (d *dispatcher) poll() (lanes int, err error) {
 	found := map[lane]int64{}
 	read := func(query func(*store.Tx) string) error {
 		return d.engine.store.Read(func(tx *store.Tx) error {
@@ -71,17 +77,35 @@ func (d *dispatcher) poll() error {
 			}, query(tx))
 		})
 	}
-	err := read(firstOfEachLane)
+	err = read(firstOfEachLane)
 	if errors.Is(err, store.ErrDamaged) {
 		err = read(everyLane)
 	}
-	for l, due := range found {
-		d.note(l, due)
-	}
+	groups := d.readGroups(found)
 	d.change(func() {
+		for l, due := range found {
+			if s, g := d.schedules[l.Queue], groups[l.Queue][l.Group]; s != nil && !g.pausedAt.Valid {
+				s.due.note(l, due, g.heldUntil)
+				s.group(l.Group).failing = g.failingSince.Valid
+			}
+		}
 		for _, s := range d.schedules {
 			s.forgetIdle(d.engine.store.Now())
 		}
 	})
-	return err
+	return len(found), err
+}
+
+// readGroups spares the dispatcher a claim for each group that cannot go. A claim finds out what it fails to read.
+func (d *dispatcher) readGroups(lanes map[lane]int64) map[string]map[string]groupState {
+	byQueue, served := map[string]map[string]groupState{}, d.queues()
+	for l := range lanes {
+		if _, asked := byQueue[l.Queue]; !asked && served[l.Queue] != nil && served[l.Queue].Groups != nil {
+			_ = d.engine.store.Read(func(tx *store.Tx) (err error) {
+				byQueue[l.Queue], err = groupStates(tx, `queue = $1`, l.Queue)
+				return err
+			})
+		}
+	}
+	return byQueue
 }

@@ -21,19 +21,21 @@ import (
 type Queue struct {
 	Name     string
 	Policies *policy.Set
-	// Concurrency bounds the attempts in flight on this instance. GroupConcurrency, unless 0, bounds those of one group.
-	Concurrency, GroupConcurrency int
-	MaxPending                    int64
-	MaxBytes                      int64 // of the requests' bodies; 0 for no limit
-	MaxResponse                   int64 // how much of a response body is stored
-	Keep, KeepDead                time.Duration
+	// Concurrency bounds the attempts in flight on this instance.
+	Concurrency    int
+	MaxPending     int64
+	MaxBytes       int64 // of the requests' bodies; 0 for no limit
+	MaxResponse    int64 // how much of a response body is stored
+	Keep, KeepDead time.Duration
 	// StopOnDead makes a dead delivery hold the later ones of its line.
 	StopOnDead bool
+	Groups     *Groups  // nil if the queue does not tell groups apart
+	Notices    *Notices // nil if it sends none
 
 	// Send makes one attempt, which it ends in time, and waits for no control. It passes on the terms,
 	// whose Permitted must be called when the controls have let the request pass.
 	Send func(ctx context.Context, request *Request, terms outcome.Terms) Outcome
-	// Observe is told of each attempt once its outcome is stored.
+	// Observe is told of each attempt, and of each death without one, once that is stored.
 	Observe func(*Delivery, Outcome)
 }
 
@@ -43,6 +45,7 @@ type Engine struct {
 	dispatcher *dispatcher
 	claims     claims
 	usages     sync.Map // the latest of each queue, by its name
+	crowds     sync.Map // the same
 	overfull   chan struct{}
 	wanted     atomic.Int64 // the size of a body for which the disk has just had no room
 
@@ -68,6 +71,7 @@ func New(s *store.Store) *Engine {
 	s.Every(time.Second, e.rescue)
 	s.Every(time.Second, e.adoptJobs)
 	s.Every(time.Second, (&lineFreer{engine: e}).run)
+	s.Every(time.Second, (&groupSweeper{engine: e}).run)
 	s.Every(time.Second, func() { s.Expire("retry_deliveries") })
 	s.Repeat(time.Second, e.overfull, e.dropDeliveredBodies)
 	return e
@@ -75,6 +79,9 @@ func New(s *store.Store) *Engine {
 
 // Serve makes these the queues that this instance delivers. Attempts in flight end as they began.
 func (e *Engine) Serve(queues map[string]*Queue) { e.dispatcher.serve(queues) }
+
+// Served returns the queue that this instance delivers under a name, or nil.
+func (e *Engine) Served(name string) *Queue { return e.dispatcher.queues()[name] }
 
 // Stop starts no more attempts, and waits for those in flight.
 func (e *Engine) Stop() {

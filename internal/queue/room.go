@@ -42,12 +42,12 @@ func (e *Engine) usage(tx *store.Tx, queue string) (usage, error) {
 // checkRoom makes requests take turns only where those that have yet to commit could pass a limit.
 func (a *admission) checkRoom(tx *store.Tx) error {
 	e, q := a.engine, a.queue
-	if q.MaxBytes == 0 {
+	if crowded := q.crowdedAt(q.MaxPending); q.MaxBytes == 0 {
 		recent, _ := e.usages.Load(q.Name)
-		if u, ok := recent.(usage); ok && time.Since(u.read) < time.Second && u.pending+mostPerSecond < q.MaxPending {
+		if u, ok := recent.(usage); ok && time.Since(u.read) < time.Second && u.pending+mostPerSecond < crowded {
 			return nil
 		}
-		if u, err := e.usage(tx, q.Name); err != nil || u.pending+mostUncommitted < q.MaxPending {
+		if u, err := e.usage(tx, q.Name); err != nil || u.pending+mostUncommitted < crowded {
 			return err
 		}
 	}
@@ -55,13 +55,16 @@ func (a *admission) checkRoom(tx *store.Tx) error {
 		return err
 	}
 	u, err := e.usage(tx, q.Name)
+	if err == nil {
+		err = a.checkShare(tx, u)
+	}
 	if a.dead == nil { // The body of one that is revived counts already.
 		u.bytes += a.size
 	}
 	switch {
 	case u.pending >= q.MaxPending, q.MaxBytes > 0 && u.bytes-u.delivered > q.MaxBytes:
 		a.refusal = ErrFull
-	case q.MaxBytes > 0 && u.bytes > q.MaxBytes && a.request != nil:
+	case a.refusal == nil && q.MaxBytes > 0 && u.bytes > q.MaxBytes && a.request != nil:
 		tx.AfterCommit(func() { store.Nudge(e.overfull) })
 	}
 	return err

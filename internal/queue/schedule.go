@@ -21,28 +21,28 @@ type lane struct {
 
 // schedule is what the dispatcher knows of one queue. Its lock guards it.
 type schedule struct {
-	// due is, for each lane, a time before which nothing in it is due. A lane that is being claimed from
-	// starts afresh, so that whatever commits meanwhile is noted.
-	due   map[lane]int64
-	holds map[string]*hold
+	due    dueLanes
+	holds  map[string]*hold
+	groups map[string]*groupTurn
 
-	inFlight int            // workers that are taken, by an attempt or by a claim that is under way
-	byGroup  map[string]int // the same, for each group that has any
-	turns    map[string]uint64
-	turn     uint64
+	inFlight        int // workers that are taken, by an attempt or by a claim that is under way
+	failingInFlight int // those of them that were given to failing groups
+	turn            uint64
 
 	claiming  bool
 	notBefore time.Time // after a claim that came to nothing
 }
 
 func newSchedule() *schedule {
-	return &schedule{due: map[lane]int64{}, holds: map[string]*hold{}, byGroup: map[string]int{}, turns: map[string]uint64{}}
+	return &schedule{due: newDueLanes(), holds: map[string]*hold{}, groups: map[string]*groupTurn{}}
 }
 
-func (s *schedule) note(l lane, due int64) {
-	if known, ok := s.due[l]; due != never && (!ok || due < known) {
-		s.due[l] = due
+// group puts one that is new behind those that are waiting.
+func (s *schedule) group(name string) *groupTurn {
+	if s.groups[name] == nil {
+		s.groups[name] = &groupTurn{turn: s.turn}
 	}
+	return s.groups[name]
 }
 
 func (s *schedule) hold(id string) *hold {
@@ -55,11 +55,16 @@ func (s *schedule) hold(id string) *hold {
 // share is the workers that one lane gets in a claim.
 type share struct {
 	lane
-	from    int64 // nothing in it is due earlier
+	from    int64  // nothing in it is due earlier
+	turn    uint64 // its group's last
 	workers int
 	hold    *hold // nil for a lane that has none
 	alone   bool  // it is the only probe of that hold
+	busy    bool  // its group has other workers
+	failing bool  // its group was known to be
 }
+
+func byTurn(a, b share) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.from, b.from)) }
 
 // plan shares the free workers out among the lanes that can go. The group whose turn was longest ago comes first.
 // If there is nothing to claim, it says how soon there may be. wake is nudged if a hold gives way before that.
@@ -70,69 +75,94 @@ func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares [
 	if now.Before(s.notBefore) {
 		return nil, s.notBefore.Sub(now)
 	}
-	ready, again := s.ready(now, wake)
-	slices.SortFunc(ready, func(a, b share) int {
-		return cmp.Or(cmp.Compare(s.turns[a.Group], s.turns[b.Group]), cmp.Compare(a.from, b.from))
-	})
+	ready, again := s.ready(q, now, wake)
 	each := max(1, (q.Concurrency-s.inFlight)/max(1, len(ready)))
 	for _, r := range ready {
-		r.workers = min(each, q.Concurrency-s.inFlight, cmp.Or(q.GroupConcurrency, q.Concurrency)-s.byGroup[r.Group])
+		r.workers = min(each, s.allowance(q, s.group(r.Group), now))
 		if r.hold != nil {
 			r.workers, r.alone = min(r.workers, r.hold.window-r.hold.probes), r.hold.window == 1
 		}
 		if r.workers > 0 {
-			s.reserve(r, now)
-			shares = append(shares, r)
+			shares = append(shares, s.reserve(r, now))
 		}
 	}
 	return shares, again
 }
 
-// ready returns the lanes that are due and not held.
-func (s *schedule) ready(now time.Time, wake chan<- struct{}) (ready []share, again time.Duration) {
-	again = forever
-	for l, due := range s.due {
-		r, wait := share{lane: l, from: due}, time.UnixMilli(due).Sub(now)
-		if wait <= 0 && l.Hold != "" {
-			r.hold = s.hold(l.Hold)
-			wait = r.hold.opensIn(now, wake)
+// failingPerClaim keeps the writes for many groups that fail at once from standing in front of everybody else's.
+const failingPerClaim = 8
+
+// ready returns, in their turn, no more lanes that can go than there are workers for.
+func (s *schedule) ready(q *Queue, now time.Time, wake chan<- struct{}) (_ []share, again time.Duration) {
+	var healthy, failing []share
+	free := q.Concurrency - s.inFlight
+	due, again := s.due.at(now)
+	for l, from := range due {
+		g := s.group(l.Group)
+		r := share{lane: l, from: from, turn: g.turn, failing: g.failing && q.Groups != nil}
+		if s.allowance(q, g, now) <= 0 || q.Groups != nil && s.waitsBehindHold(l, g) {
+			continue
 		}
-		if wait > 0 {
-			again = min(again, wait)
+		if l.Hold != "" {
+			r.hold = s.hold(l.Hold)
+			if wait := r.hold.opensIn(now, wake); wait > 0 {
+				again = min(again, wait)
+				continue
+			} else if r.hold.probes >= r.hold.window {
+				continue
+			}
+		}
+		if r.failing {
+			failing = keepFirst(failing, r, min(free, failingPerClaim))
 		} else {
-			ready = append(ready, r)
+			healthy = keepFirst(healthy, r, free)
 		}
 	}
-	return ready, again
+	return slices.SortedFunc(slices.Values(append(healthy, failing...)), byTurn), again
 }
 
-func (s *schedule) reserve(r share, now time.Time) {
-	delete(s.due, r.lane)
+// keepFirst adds a share to those that are sorted by turn, and keeps so many.
+func keepFirst(sorted []share, r share, most int) []share {
+	if len(sorted) == most && byTurn(r, sorted[most-1]) >= 0 {
+		return sorted
+	}
+	at, _ := slices.BinarySearchFunc(sorted, r, byTurn)
+	return slices.Insert(sorted[:min(len(sorted), most-1)], at, r)
+}
+
+// waitsBehindHold reports that a control is holding back an earlier delivery of the lane's group, and would hold these too.
+func (s *schedule) waitsBehindHold(l lane, g *groupTurn) bool {
+	return l.Hold == "" && g.heldBy != "" && s.due.has(lane{l.Queue, l.Group, g.heldBy})
+}
+
+func (s *schedule) reserve(r share, now time.Time) share {
+	g := s.group(r.Group)
+	s.due.remove(r.lane)
 	s.turn++
-	s.claiming, s.turns[r.Group] = true, s.turn
-	s.inFlight += r.workers
-	s.byGroup[r.Group] += r.workers
+	s.claiming, r.busy = true, g.inFlight > 0
+	g.turn, g.keptOutSince = s.turn, time.Time{}
+	s.count(r, r.workers)
 	if r.hold != nil {
 		r.hold.probes += r.workers
 		r.hold.tried = now
 	}
+	return r
 }
 
-// release gives workers back.
-func (s *schedule) release(group string, workers int) {
-	s.inFlight -= workers
-	s.byGroup[group] -= workers
-	if s.byGroup[group] == 0 {
-		delete(s.byGroup, group)
+// release gives workers of a share back.
+func (s *schedule) release(r share, workers int) { s.count(r, -workers) }
+
+func (s *schedule) count(r share, workers int) {
+	s.inFlight += workers
+	s.group(r.Group).inFlight += workers
+	if r.failing {
+		s.failingInFlight += workers
 	}
 }
 
 // forgetIdle drops what is known of groups and holds that have no deliveries left.
 func (s *schedule) forgetIdle(now time.Time) {
-	groups := maps.Clone(s.byGroup)
-	for l := range s.due {
-		groups[l.Group]++
-	}
-	maps.DeleteFunc(s.turns, func(group string, _ uint64) bool { return groups[group] == 0 })
+	waiting := s.due.groups()
+	maps.DeleteFunc(s.groups, func(name string, g *groupTurn) bool { return g.inFlight == 0 && !waiting[name] })
 	maps.DeleteFunc(s.holds, func(_ string, h *hold) bool { return h.probes == 0 && now.Sub(h.tried) > 2*longestHold })
 }

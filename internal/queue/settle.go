@@ -12,6 +12,9 @@ import (
 // since to give up would be to deliver again.
 func (a *attempt) settle(o Outcome, v verdict) error {
 	e := a.engine
+	if a.request == nil && v.state.Ended() && a.queue.Notices != nil {
+		a.request, _ = e.requestOf(a.delivery) // The notice can do without it.
+	}
 	var settled *Delivery
 	err := e.store.WriteWithAnswer(e.running, store.KindResponse, a.answerToKeep(o, v), func(tx *store.Tx, answer *store.Staged) error {
 		d, err := a.delivery.lock(tx)
@@ -23,15 +26,29 @@ func (a *attempt) settle(o Outcome, v verdict) error {
 		if !d.instance.Valid { // An earlier try has committed, though that was not confirmed.
 			return nil
 		}
-		return a.record(tx, d, v, answer)
+		a.addAttempt(d, v)
+		effect, err := e.tellGroup(tx, a.queue, d, v)
+		o.Paused = effect.pausedBy
+		if err == nil && effect.pausedBy != "" {
+			err = e.notify(tx, a.queue, notice{EventPaused, d, a.request, effect.pausedBy})
+		}
+		if err != nil {
+			return err
+		}
+		return a.apply(tx, d, effect.overrule(v, e.store.Now()), answer)
 	})
 	if err == nil && settled != nil {
-		a.queue.Observe(settled, o)
-		if settled.State.Ended() {
-			e.store.Announce(settled.ID)
-		}
+		e.tell(a.queue, settled, o)
 	}
 	return err
+}
+
+// tell follows the commit of an attempt, or of a death without one.
+func (e *Engine) tell(q *Queue, d *Delivery, o Outcome) {
+	q.Observe(d, o)
+	if d.State.Ended() {
+		e.store.Announce(d.ID)
+	}
 }
 
 // answerToKeep is nil while the disk is low, so that the backlog can drain.
@@ -49,8 +66,9 @@ func (a *attempt) answerToKeep(o Outcome, v verdict) *store.Response {
 	return &kept
 }
 
-func (a *attempt) record(tx *store.Tx, d *Delivery, v verdict, answer *store.Staged) error {
-	e, q := a.engine, a.queue
+// addAttempt puts in a delivery's record what the attempt has found.
+func (a *attempt) addAttempt(d *Delivery, v verdict) {
+	d.skipPauses(a.delivery.PausedFor)
 	if v.attempt == nil {
 		d.Attempts--
 	} else {
@@ -63,7 +81,12 @@ func (a *attempt) record(tx *store.Tx, d *Delivery, v verdict, answer *store.Sta
 	if a.trail != nil {
 		d.KeyNames, _ = a.trail.Read()
 	}
-	d.KeepDead, d.hold = q.KeepDead, v.hold
+	d.KeepDead, d.hold = a.queue.KeepDead, v.hold
+}
+
+// apply gives a locked delivery its next attempt, or its end.
+func (a *attempt) apply(tx *store.Tx, d *Delivery, v verdict, answer *store.Staged) error {
+	e := a.engine
 	switch {
 	case d.State == Canceled:
 		return e.retire(tx, d, d.KeepDead)
@@ -75,6 +98,14 @@ func (a *attempt) record(tx *store.Tx, d *Delivery, v verdict, answer *store.Sta
 		if err := put(tx, "retry_responses", d, answer); err != nil {
 			return err
 		}
+	}
+	return e.conclude(tx, a.queue, d, a.request)
+}
+
+// conclude stores that a locked delivery is delivered or dead, and the notice of that. request may be nil.
+func (e *Engine) conclude(tx *store.Tx, q *Queue, d *Delivery, request *Request) error {
+	if err := e.notify(tx, q, notice{Event(d.State), d, request, d.Reason}); err != nil {
+		return err
 	}
 	switch {
 	case d.State == Delivered:

@@ -20,6 +20,8 @@ type Summary struct {
 	Bytes int64
 	// Oldest is the age of the oldest delivery that has not ended.
 	Oldest time.Duration
+	// PausedGroups counts those that are, and FailingGroups the others whose last attempt has failed.
+	PausedGroups, FailingGroups int64
 }
 
 type summaries map[string]*Summary
@@ -56,7 +58,9 @@ func (e *Engine) Summaries() ([]*Summary, error) {
 		return nil, err
 	}
 	// These look at rows, and a damaged one must not hide the counts.
-	err = e.store.Read(func(tx *store.Tx) error { return errors.Join(all.addOldest(tx, e.store.Now()), all.addDelivering(tx)) })
+	err = e.store.Read(func(tx *store.Tx) error {
+		return errors.Join(all.addOldest(tx, e.store.Now()), all.addDelivering(tx), all.addGroups(tx, e))
+	})
 	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return nil, err
 	}
@@ -91,4 +95,16 @@ func (all summaries) addDelivering(tx *store.Tx) error {
 		}
 		return err
 	}, `SELECT queue, state FROM retry_deliveries WHERE instance IS NOT NULL`)
+}
+
+func (all summaries) addGroups(tx *store.Tx, e *Engine) error {
+	return tx.Each(func(row store.Row) error {
+		var name string
+		var paused, failing int64
+		err := row.Scan(&name, &paused, &failing)
+		if q := e.Served(name); q != nil && q.Groups != nil {
+			all.of(name).PausedGroups, all.of(name).FailingGroups = paused, failing
+		}
+		return err
+	}, `SELECT queue, count(paused_at), count(CASE WHEN paused_at IS NULL THEN failing_since END) FROM retry_groups GROUP BY queue`)
 }

@@ -25,3 +25,8 @@ func (s *Store) Counts(tx *Tx, queue string) (all []Count, err error) {
 	}, query+` GROUP BY queue, state HAVING sum(n) > 0`, args...)
 	return all, err
 }
+
+// GroupCounts returns what follows FROM in a query for the counts of groups, and the argument that such a query must
+// give as $1. Its columns are queue, group_name, state, n and bytes, of which the last two must be summed.
+// Delivered requests are not counted.
+func (s *Store) GroupCounts() (source string, first int64) { return s.db.groupCounts() }

@@ -129,7 +129,12 @@ func (db *postgres) counts() (source string, args []any) {
 		UNION ALL SELECT queue, state, n, bytes FROM retry_count_changes WHERE at >= $1) AS counts`, []any{db.foldedUntil.Load()}
 }
 
-// foldCounts moves the changes into retry_counts. Once a minute it looks at all of them, in case one committed very late.
+func (db *postgres) groupCounts() (source string, first int64) {
+	return `(SELECT queue, group_name, state, n, bytes FROM retry_group_counts
+		UNION ALL SELECT queue, group_name, state, n, bytes FROM retry_count_changes WHERE at >= $1 AND state <> 'delivered') AS counts`, db.foldedUntil.Load()
+}
+
+// foldCounts moves the changes into the tables of counts. Once a minute it looks at all of them, in case one committed very late.
 func (db *postgres) foldCounts(s *Store) {
 	began, from := s.Now(), db.foldedUntil.Load()
 	if time.Since(db.foldedAll) > time.Minute {
@@ -139,11 +144,18 @@ func (db *postgres) foldCounts(s *Store) {
 		if err := tx.Lock("counts"); err != nil {
 			return err
 		}
-		return tx.Exec(`WITH changes AS (DELETE FROM retry_count_changes WHERE at >= $1 RETURNING *),
+		err := tx.Exec(`WITH changes AS (DELETE FROM retry_count_changes WHERE at >= $1 RETURNING *),
 			bytes AS (INSERT INTO retry_bytes SELECT queue, state, sum(bytes) FROM changes GROUP BY queue, state
-				ON CONFLICT (queue, state) DO UPDATE SET bytes = retry_bytes.bytes + excluded.bytes)
+				ON CONFLICT (queue, state) DO UPDATE SET bytes = retry_bytes.bytes + excluded.bytes),
+			by_group AS (INSERT INTO retry_group_counts AS c SELECT queue, group_name, state, sum(n), sum(bytes) FROM changes
+				WHERE state <> 'delivered' GROUP BY queue, group_name, state HAVING sum(n) <> 0 OR sum(bytes) <> 0
+				ON CONFLICT (queue, group_name, state) DO UPDATE SET n = c.n + excluded.n, bytes = c.bytes + excluded.bytes)
 			INSERT INTO retry_counts SELECT queue, state, 0, sum(n) FROM changes GROUP BY queue, state
 			ON CONFLICT (queue, state, backend) DO UPDATE SET n = retry_counts.n + excluded.n`, from)
+		if err != nil {
+			return err
+		}
+		return tx.Exec(`DELETE FROM retry_group_counts WHERE n = 0 AND bytes = 0`)
 	})
 	if err != nil {
 		return

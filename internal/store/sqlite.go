@@ -97,8 +97,9 @@ func (db *sqlite) run(ctx context.Context, m mode, change func(*Tx) error) error
 	return db.writer.write(ctx, change)
 }
 
-func (db *sqlite) counts() (source string, args []any) { return `retry_counts`, nil }
-func (db *sqlite) foldCounts(*Store)                   {}
+func (db *sqlite) counts() (source string, args []any)       { return `retry_counts`, nil }
+func (db *sqlite) groupCounts() (source string, first int64) { return `retry_group_counts`, 0 }
+func (db *sqlite) foldCounts(*Store)                         {}
 
 // Instances that share a file have no way to tell each other anything, so they poll.
 func (db *sqlite) notify(context.Context, string, string) error { return nil }
@@ -131,9 +132,11 @@ type sqliteSession struct {
 // statement also turns a list among the arguments into JSON, which is how SQLite takes one.
 func (s *sqliteSession) statement(ctx context.Context, text string, args []any) (*sql.Stmt, error) {
 	for i, arg := range args {
-		if list, ok := arg.([]int64); ok {
-			encoded, _ := json.Marshal(append([]int64{}, list...)) // Numbers always encode.
-			args[i] = string(encoded)
+		switch list := arg.(type) {
+		case []int64:
+			args[i] = jsonArray(list)
+		case []string:
+			args[i] = jsonArray(list)
 		}
 	}
 	if prepared, ok := s.statements.Load(text); ok {
@@ -148,6 +151,11 @@ func (s *sqliteSession) statement(ctx context.Context, text string, args []any) 
 		_ = fresh.Close()
 	}
 	return prepared.(*sql.Stmt), nil
+}
+
+func jsonArray[T int64 | string](list []T) string {
+	encoded, _ := json.Marshal(append([]T{}, list...)) // Numbers and strings always encode.
+	return string(encoded)
 }
 
 func (s *sqliteSession) exec(ctx context.Context, text string, args []any) (int64, error) {

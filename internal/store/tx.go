@@ -17,6 +17,7 @@ type database interface {
 
 	// counts is a table, or a query in brackets, whose sums are the counts of deliveries.
 	counts() (source string, args []any)
+	groupCounts() (source string, first int64)
 	foldCounts(*Store)
 
 	notify(ctx context.Context, channel, payload string) error
@@ -113,7 +114,7 @@ func (tx *Tx) ForUpdate() string { return tx.dialect.forUpdate }
 // SkipLocked is ForUpdate, but passes over the rows that another transaction has.
 func (tx *Tx) SkipLocked() string { return tx.dialect.skipLocked }
 
-// OneOf follows a column, and tests it against a parameter that is a []int64.
+// OneOf follows a column, and tests it against a parameter that is a []int64 or a []string.
 func (tx *Tx) OneOf(parameter string) string { return fmt.Sprintf(tx.dialect.oneOf, parameter) }
 
 // InColumn is OneOf for the results of a query, which are looked up one by one whatever the planner expects of them.

@@ -2,6 +2,7 @@ package durable
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"net/http"
 	"strconv"
@@ -9,12 +10,15 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/internal/webhook"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
-	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
@@ -25,34 +29,47 @@ type acceptor struct {
 	values *settings.QueueValues
 	counts *queueCounts
 
-	orderBy, uniqueBy *message.Template
+	verifier *webhook.Verifier // nil without verify
+	to       *destination
+	notices  *destination // nil without notify
+
+	orderBy, uniqueBy, groupBy *message.Template
+	throttled                  *zap.Logger // for what anybody can cause
 }
 
 func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 	body := message.NewBuffer()
-	releaseBody := sync.OnceFunc(body.Release)
+	hideJSON := message.ExposeJSON(r, body)
+	releaseBody := sync.OnceFunc(func() {
+		hideJSON()
+		body.Release()
+	})
 	defer releaseBody()
-	if refused := message.ReadBody(r, body, a.values.MaxBody); refused != nil {
+	stored, refused := a.prepare(r, body)
+	switch {
+	case refused != nil:
 		if refused.Status == http.StatusServiceUnavailable {
 			a.counts.Refused.Add(1)
 		}
 		return refused.Write(w, r)
+	case a.verifier != nil && a.verifier.IsHandshake(jsonIn(stored)):
+		return a.handshake(w, r, stored)
 	}
-	keys, err := a.keys(r, body)
+	keys, err := a.keys(r, stored)
 	if err != nil {
-		return a.refuse(w, r, err)
+		return a.refuse(w, r, keys.Group, err)
 	}
 	e, err := a.app.hold(r.Context())
 	if err != nil {
-		return a.refuse(w, r, err)
+		return a.refuse(w, r, keys.Group, err)
 	}
 	defer e.release()
 	wait := waitFor(r.Header, a.values.Wait)
 	keys.Revive = wait == 0 // A sender that waits is told of the death.
-	delivery, repeat, err := e.queues.Accept(r.Context(), a.queue, message.ToStored(r, body), keys)
+	delivery, repeat, err := e.queues.Accept(r.Context(), a.queue, stored, keys)
 	releaseBody()
 	if err != nil {
-		return a.refuse(w, r, err)
+		return a.refuse(w, r, keys.Group, err)
 	}
 	noteMayRun(r) // That holds whatever its client is answered, since an operator can redeliver even a dead request.
 	if !repeat {
@@ -63,7 +80,7 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 		delivery = await(r, e, delivery, wait)
 	}
 	if wait == 0 || !delivery.State.Ended() {
-		return accepted(w, r, delivery)
+		return a.acknowledge(w, r, delivery)
 	}
 	response, err := e.queues.Response(delivery)
 	switch {
@@ -74,13 +91,41 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Retry-Delivery-Id", delivery.ID)
 		return message.Replay(w, r, response)
 	case delivery.State != queue.Dead:
-		return accepted(w, r, delivery)
+		return a.acknowledge(w, r, delivery)
 	}
 	w.Header().Set("Retry-Delivery-Id", delivery.ID)
 	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return storeUnavailable.Write(w, r)
 	}
 	return diedUnanswered.Write(w, r)
+}
+
+// prepare reads a request into the form in which it is stored, or gives the answer for one that could not be delivered.
+func (a *acceptor) prepare(r *http.Request, body *replay.Buffer) (*queue.Request, *outcome.Refusal) {
+	proof, refused := a.read(r, body)
+	if refused != nil {
+		return nil, refused
+	}
+	stored := message.ToStored(r, body)
+	stored.Proof, stored.Placeholders = proof, a.to.capture(r)
+	a.to.dropSecrets(stored.Header)
+	refused = a.to.check(stored.Placeholders)
+	if a.notices != nil && refused == nil {
+		stored.NoticePlaceholders = a.notices.capture(r)
+		if a.notices.hasAddress(stored.NoticePlaceholders) {
+			refused = a.notices.check(stored.NoticePlaceholders)
+		}
+	}
+	return stored, refused
+}
+
+// handshake lets the application answer a sender that is testing its address. Nothing is stored.
+func (a *acceptor) handshake(w http.ResponseWriter, r *http.Request, stored *queue.Request) error {
+	ctx, cancel := context.WithTimeout(r.Context(), a.values.AttemptTimeout)
+	defer cancel()
+	stored.Header = r.Header
+	stored.Stamp(&queue.Delivery{ID: rand.Text(), Attempts: 1, AcceptedAt: time.Now()})
+	return a.to.serve(w, r.WithContext(ctx), stored)
 }
 
 // await returns early when Caddy is stopping, so that the client still learns its delivery's id.
@@ -91,7 +136,7 @@ func await(r *http.Request, e *engine, delivery *queue.Delivery, wait time.Durat
 	return e.queues.Await(ctx, delivery)
 }
 
-func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) error {
+func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, group string, cause error) error {
 	if errors.Is(cause, queue.ErrMismatch) {
 		return keyReused.Write(w, r)
 	}
@@ -101,28 +146,15 @@ func (a *acceptor) refuse(w http.ResponseWriter, r *http.Request, cause error) e
 		full.By = a.queue.Name
 		return full.Write(w, r)
 	}
+	if errors.Is(cause, queue.ErrGroupFull) {
+		full := groupFull
+		full.By = store.Hash(a.queue.Name, group)
+		return full.Write(w, r)
+	}
 	if errors.Is(cause, store.ErrMaybeWritten) {
 		noteMayRun(r)
 	}
 	return storeUnavailable.Write(w, r)
-}
-
-func (a *acceptor) keys(r *http.Request, body replay.Content) (keys queue.Keys, err error) {
-	keys.Order, _ = a.orderBy.Fill(r)
-	unique, _ := a.uniqueBy.Fill(r)
-	forms := []string{unique}
-	if strings.EqualFold(a.values.UniqueBy, "{http.request.header.Idempotency-Key}") { // In any other value, quotes are data.
-		forms = formsOf(unique)
-	}
-	if unique == "" || len(forms) == 0 {
-		return keys, nil
-	}
-	caller, anonymous := scopeOf(r, defaultScope)
-	for _, form := range forms {
-		keys.Unique = append(keys.Unique, store.Hash(caller, form))
-	}
-	keys.Fingerprint, err = fingerprint(r, body, anonymous)
-	return keys, err
 }
 
 // waitFor reads the client's preferences (RFC 7240), which beat the configuration.
@@ -144,17 +176,4 @@ func waitFor(header http.Header, wait time.Duration) time.Duration {
 		return 0
 	}
 	return wait
-}
-
-func accepted(w http.ResponseWriter, r *http.Request, delivery *queue.Delivery) error {
-	_, target := message.Original(r)
-	path := target.EscapedPath()
-	if strings.HasPrefix(path, "//") { // which would name a host
-		path = "/." + path
-	}
-	w.Header().Set("Location", path+"?"+askStatus+"="+delivery.ID)
-	return observe.WriteJSON(w, http.StatusAccepted, struct {
-		ID    string      `json:"id"`
-		State queue.State `json:"state"`
-	}{delivery.ID, delivery.State})
 }

@@ -67,7 +67,9 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	if refused := message.ReadBody(r, body, h.values.MaxBody); refused != nil {
 		return refused.Write(w, r)
 	}
+	hideJSON := message.ExposeJSON(r, body)
 	request, err := h.identify(r, key, body)
+	hideJSON()
 	if err != nil {
 		return storeUnavailable.Write(w, r)
 	}

@@ -3,7 +3,6 @@ package durable
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
@@ -15,15 +14,16 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/internal/webhook"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// deliverer makes a queue's attempts, by running stored requests through the routes of deliver.
+// deliverer makes a queue's attempts, by giving stored requests to its destination.
 type deliverer struct {
-	routes    caddyhttp.Handler
+	to        *destination
 	server    *caddyhttp.Server
 	timeout   time.Duration
 	readLimit int64 // of a response body: what is stored, or what a rule sees
@@ -33,20 +33,24 @@ type deliverer struct {
 	logger *zap.Logger
 }
 
-var errNoRoute = errors.New("no directive in deliver answered the request")
-
 // attemptKey finds the context of a queue's attempt, which ends only if the queue calls that off.
 type attemptKey struct{}
 
-func newDeliverer(ctx caddy.Context, deliver json.RawMessage, v *settings.QueueValues, counts *queueCounts) (*deliverer, error) {
+func newDeliverer(ctx caddy.Context, v *settings.QueueValues, verifier *webhook.Verifier) (*deliverer, error) {
 	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	if !ok {
 		return nil, errors.New("retry_queue works only in a server of the http app")
 	}
-	routes, err := subroute.Provision(ctx, deliver, func(http.ResponseWriter, *http.Request) error {
-		return caddyhttp.Error(http.StatusNotFound, errNoRoute) // Caddy's usual empty 200 would count as delivered.
-	})
-	return &deliverer{routes, server, v.AttemptTimeout, max(v.MaxResponse, policy.DefaultInspectLimit), &tracer{ctx: ctx}, counts, ctx.Logger()}, err
+	to, err := newDestination(ctx, v, verifier, ctx.Logger().With(zap.String("name", v.Name)))
+	if err != nil {
+		return nil, err
+	}
+	return &deliverer{to, server, v.AttemptTimeout, max(v.MaxResponse, policy.DefaultInspectLimit), &tracer{ctx: ctx}, countsOfQueue(v.Name), ctx.Logger()}, nil
+}
+
+func (c *deliverer) close() {
+	c.tracer.close()
+	c.to.close()
 }
 
 func (c *deliverer) send(attempt context.Context, request *queue.Request, terms outcome.Terms) queue.Outcome {
@@ -61,7 +65,9 @@ func (c *deliverer) send(attempt context.Context, request *queue.Request, terms 
 	request.Content = body
 	r, err := message.FromStored(run.Context, request, w, c.server)
 	if err == nil {
-		err = subroute.Serve(c.tracer.around(c.routes, request.Traceparent), w, r)
+		message.ExposeJSON(r, body)
+		serve := caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { return c.to.serve(w, r, request) })
+		err = subroute.Serve(c.tracer.around(serve, request.Traceparent), w, r)
 	}
 	if crash := subroute.Crash(err); crash != nil {
 		c.logger.Error("panic in deliver", zap.Error(crash), zap.ByteString("stack", crash.Stack))
@@ -90,6 +96,8 @@ func outcomeOf(result subroute.Recorded, err error) queue.Outcome {
 	// A handler's error has an id and a place in Caddy's source, which its cause is without.
 	o.Kind, o.Err = result.Kind, cmp.Or(handler.Err, err, context.Canceled)
 	switch {
+	case errors.Is(o.Err, webhook.ErrForbidden), errors.Is(o.Err, errNoAddress):
+		o.Kind, o.Fatal = policy.KindRefused, queue.ForbiddenAddress
 	case o.Kind == policy.KindStatus && handler.StatusCode != 0: // A handler has rejected it, or this is on_exhausted error.
 		o.Response = &store.Response{Status: handler.StatusCode}
 	case result.Overdue:
@@ -105,6 +113,10 @@ func outcomeOf(result subroute.Recorded, err error) queue.Outcome {
 func (c *deliverer) observe(d *queue.Delivery, o queue.Outcome) {
 	if !o.Unsent {
 		c.counts.Attempts.Add(1)
+	}
+	if o.Paused != "" {
+		c.logger.Warn("group is paused", zap.String("name", d.Queue), zap.String("group", d.Group), zap.String("id", d.ID),
+			zap.String("reason", string(o.Paused)), zap.Int("status", d.LastStatus))
 	}
 	level, text := zap.DebugLevel, "delivery postponed"
 	switch d.State {
@@ -124,6 +136,9 @@ func (c *deliverer) observe(d *queue.Delivery, o queue.Outcome) {
 		return
 	}
 	fields := []zap.Field{zap.String("name", d.Queue), zap.String("id", d.ID), zap.Int("attempts", d.Attempts), zap.String("reason", string(d.Reason))}
+	if d.Group != "" {
+		fields = append(fields, zap.String("group", d.Group))
+	}
 	switch {
 	case o.Response == nil:
 		fields = append(fields, zap.String("kind", string(o.Kind)), zap.String("error", o.Describe()))

@@ -15,8 +15,8 @@ import (
 
 // queueCounts are what one queue has done on this instance since it started.
 type queueCounts struct {
-	Accepted, Refused, Attempts, Delivered, Dead atomic.Int64
-	TimeToDelivery                               prometheus.Histogram // in seconds
+	Accepted, Refused, Unverified, Attempts, Delivered, Dead atomic.Int64
+	TimeToDelivery                                           prometheus.Histogram // in seconds
 }
 
 // dedupeCounts are the same for one name of retry_dedupe.
@@ -34,6 +34,7 @@ func (a *app) collect(scrape observe.Scrape) {
 		q, named := countsOfQueue(name), scrape.With("name", name)
 		named.Counter("queue_accepted_total", "Requests that were stored.", q.Accepted.Load())
 		named.Counter("queue_refused_total", "Requests that got 503, as the queue was full or the store failed.", q.Refused.Load())
+		named.Counter("queue_unverified_total", "Requests that got 401, as their signature was missing, expired or wrong.", q.Unverified.Load())
 		named.Counter("queue_attempts_total", "Attempts to deliver.", q.Attempts.Load())
 		named.Counter("queue_delivered_total", "Deliveries that succeeded.", q.Delivered.Load())
 		named.Counter("queue_dead_total", "Deliveries that were given up.", q.Dead.Load())
@@ -100,6 +101,8 @@ func (g *storeGauges) collect(scrape observe.Scrape) {
 		named.Gauge("queue_oldest_pending_seconds", "The age of the oldest of them.", s.Oldest.Seconds())
 		named.Gauge("queue_dead_kept", "Dead deliveries in the store.", float64(s.Counts[queue.Dead]))
 		named.Gauge("queue_kept_bytes", "The size of the requests' bodies in the store.", float64(s.Bytes))
+		named.Gauge("queue_groups_paused", "Groups that wait for an operator to resume them.", float64(s.PausedGroups))
+		named.Gauge("queue_groups_failing", "Other groups whose last attempt has failed.", float64(s.FailingGroups))
 	}
 	for name, n := range g.unknownKeys {
 		scrape.With("name", name).Gauge("dedupe_unknown_kept", "Keys in the store whose outcome is unknown.", float64(n))

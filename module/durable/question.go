@@ -47,14 +47,14 @@ func (a *acceptor) answer(w http.ResponseWriter, r *http.Request, parameter, id 
 	case errors.Is(err, queue.ErrNotFound):
 		return noSuchDelivery.Write(w, r)
 	case errors.Is(err, store.ErrDamaged) && delivery != nil: // To try again would not help, so it is as if none had been kept.
-		return accepted(w, r, delivery)
+		return writeReceipt(w, r, http.StatusAccepted, delivery)
 	case err != nil:
 		return storeUnavailable.Write(w, r)
 	case response != nil:
 		message.DropCookies(response) // a repeat is given the id too
 		return message.Replay(w, r, response)
 	case parameter == askResponse:
-		return accepted(w, r, delivery)
+		return writeReceipt(w, r, http.StatusAccepted, delivery)
 	}
 	return observe.WriteJSON(w, http.StatusOK, operate.StatusOf(delivery))
 }

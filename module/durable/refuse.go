@@ -16,6 +16,22 @@ var (
 		Status: http.StatusServiceUnavailable, Type: "queue_full", RetryAfter: 10 * time.Second,
 		Message: "Too many requests are waiting for delivery. Try again.",
 	}
+	groupFull = outcome.Refusal{
+		Status: http.StatusServiceUnavailable, Type: "queue_full", RetryAfter: 10 * time.Second,
+		Message: "Too many requests of this group are waiting for delivery. Try again.",
+	}
+	noURL = outcome.Refusal{
+		Status: http.StatusBadRequest, Type: "invalid_url",
+		Message: "The address for send_to is no URL that starts with http:// or https://. Nothing was stored.",
+	}
+	noSigningSecret = outcome.Refusal{
+		Status: http.StatusBadRequest, Type: "invalid_secret",
+		Message: "A secret for sign is not whsec_ and then base64, or there is none. Nothing was stored.",
+	}
+	nothingToRead = outcome.Refusal{
+		Status: http.StatusMethodNotAllowed, Type: "method_not_allowed",
+		Message: "This queue only sends requests on. A GET can ask after one, with retry_delivery or retry_response in its query.",
+	}
 	keyReused = outcome.Refusal{
 		Status: http.StatusUnprocessableEntity, Type: "idempotency_key_reused",
 		Message: "This key was first used for a different request. Use a new key for a new request.",

@@ -17,7 +17,9 @@ func init() {
 const lateAfter = 60
 
 func printQueues(out io.Writer, rows []operate.Queue) error {
-	harm := func(q operate.Queue) float64 { return float64(q.Dead)*lateAfter + q.OldestPendingSeconds }
+	harm := func(q operate.Queue) float64 {
+		return float64(q.Dead+q.PausedGroups)*lateAfter + q.OldestPendingSeconds
+	}
 	return command.Table(out, "QUEUE\tPENDING\tDELIVERING\tDELIVERED\tDEAD\tTROUBLE", rows, harm, func(q operate.Queue) string {
 		var troubles []string
 		if q.Dead > 0 {
@@ -25,6 +27,12 @@ func printQueues(out io.Writer, rows []operate.Queue) error {
 		}
 		if q.Paused {
 			troubles = append(troubles, "paused")
+		}
+		if q.PausedGroups > 0 {
+			troubles = append(troubles, fmt.Sprintf("groups paused: %d", q.PausedGroups))
+		}
+		if q.FailingGroups > 0 {
+			troubles = append(troubles, fmt.Sprintf("groups failing: %d", q.FailingGroups))
 		}
 		if !q.Configured {
 			troubles = append(troubles, "not configured here")

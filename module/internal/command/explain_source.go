@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
+	"github.com/caddy-retry/caddy-retry/policy"
 )
 
 // sourceFlags say which policies to ask.
@@ -65,6 +67,7 @@ func (s *sourceFlags) load() (*subject, error) {
 type subject struct {
 	*config.Values
 	isQueue bool
+	pauseOn []policy.StatusRange
 }
 
 // subjectsIn leaves out the transports inside a queue, which decide nothing.
@@ -96,7 +99,7 @@ func compile(object gjson.Result) (*subject, error) {
 			return nil, fmt.Errorf("retry_queue: %w", err)
 		}
 		values, err := q.Compile()
-		return &subject{&config.Values{Policies: values.Policies}, true}, err
+		return &subject{&config.Values{Policies: values.Policies}, true, cmp.Or(values.Groups, new(settings.GroupValues)).PauseOn}, err
 	}
 	var c config.Config
 	if err := json.Unmarshal(options, &c); err != nil {

@@ -31,6 +31,8 @@ type explanation struct {
 
 	// Credential is how the failure blames the key or token. The timeline then holds only for a request that cannot move.
 	Credential policy.CredentialFault `json:"credential,omitempty"`
+	// Pauses says that the status is in a queue's pause_on. The retry then waits for an operator, and there is no timeline.
+	Pauses bool `json:"pauses,omitzero"`
 }
 
 type policyMatch struct {
@@ -65,6 +67,10 @@ func explain(set *policy.Set, f *policy.Failure, of *subject) *explanation {
 	f.Start = f.Now
 	for _, v := range set.Explain(f) {
 		e.Verdicts = append(e.Verdicts, policyMatch(v))
+	}
+	if f.Response != nil && policy.HasStatus(of.pauseOn, f.Response.StatusCode) {
+		e.Decision, e.Attempts, e.Pauses = "retry", 1, true
+		return e
 	}
 	sequence := set.Begin()
 	for total := time.Duration(0); len(e.Timeline) < maxRows; f.Attempt++ {
@@ -108,6 +114,10 @@ func (e *explanation) print(out io.Writer) error {
 			result = "matches"
 		}
 		fmt.Fprintf(table, "%s %s\t%s\t%s (%s)\n", action, v.Name, result, v.Why, v.Source)
+	}
+	if e.Pauses {
+		fmt.Fprintln(table, "\nThe status is in pause_on, so the group is paused. The delivery stays pending until an operator resumes it.")
+		return table.Flush()
 	}
 	fmt.Fprintf(table, "\nChosen: %s\n", cmp.Or(e.Policy, "none"))
 	if e.Credential != "" {

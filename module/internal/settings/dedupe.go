@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/config"
@@ -84,9 +83,7 @@ func (d *Dedupe) Compile() (*DedupeValues, error) {
 	}
 	v.MaxBody, v.MaxResponse = d.compile(check)
 	check.Note("name", CheckName(v.Name))
-	if !httpguts.ValidHeaderFieldName(v.Header) {
-		check.Refuse("header", d.Header, "a header name, such as Idempotency-Key")
-	}
+	checkHeaderName(check, "header", v.Header, "Idempotency-Key")
 	for _, text := range d.Scope {
 		v.Scope = append(v.Scope, template(check, "scope", text))
 	}

@@ -29,7 +29,7 @@ type Queue struct {
 	OrderBy string `json:"order_by,omitempty"`
 	// continue, or stop to make a dead delivery hold the later ones with its value. Default: continue.
 	OnDead string `json:"on_dead,omitempty"`
-	// A placeholder by which a sender's repeat is known, or none. Default: {header.Idempotency-Key}.
+	// A placeholder by which a sender's repeat is known, or none. Default: {header.Idempotency-Key}; with verify, the event's id.
 	UniqueBy string `json:"unique_by,omitempty"`
 	// How long a client waits for the upstream's own answer before it gets a 202. Default: none.
 	Wait config.Duration `json:"wait,omitempty"`
@@ -43,7 +43,16 @@ type Queue struct {
 	// The size of the requests' bodies that the queue may keep. Default: none.
 	MaxBytes config.Number `json:"max_bytes,omitempty"`
 	// The routes that make each attempt.
-	Deliver Routes `json:"deliver"`
+	Deliver Routes `json:"deliver,omitzero"`
+	Sending
+	// Turns away the requests that a webhook's sender has not signed, and signs each attempt afresh. Default: none.
+	Verify Verify `json:"verify,omitzero"`
+	// The answer to a request that has been stored.
+	Acknowledge Acknowledge `json:"acknowledge,omitzero"`
+	// Keeps one receiver's trouble away from the others. Default: none.
+	GroupBy GroupBy `json:"group_by,omitzero"`
+	// Tells of deliveries that have ended, and of groups that have been paused. Default: none.
+	Notify Notify `json:"notify,omitzero"`
 }
 
 // Routes is a list of routes, as in a subroute handler.
@@ -60,6 +69,9 @@ func (r *Routes) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	}
 	return err
 }
+
+// IsZero leaves routes that were not written out of JSON.
+func (r Routes) IsZero() bool { return r.RawMessage == nil }
 
 func (r Routes) empty() bool { return !gjson.GetBytes(r.RawMessage, "#.handle|@flatten|0").Exists() }
 
@@ -97,18 +109,26 @@ func (q *Queue) UnmarshalJSON(data []byte) error {
 //		max_pending <n>
 //		max_bytes <size>|none
 //		deliver { <directives> }
+//		send_to <url> [{ headers <name>...; allow <cidr>... }]
+//		sign <secret>...
+//		verify <sender> <secret>... [{ tolerance <duration> }]
+//		verify hmac <secret>... { header <name>; prefix <text>; hash <name>; encoding hex|base64 }
+//		acknowledge <status> [<body>]
+//		group_by <placeholder> [{ concurrency <n>; max_pending <n>; pause_on <status>...; pause_after <duration> }]
+//		notify [<event>...] { <directives>, or send_to; sign }
 //	}
 func (q *Queue) Parse(h httpcaddyfile.Helper) error {
 	h.Next()
 	if !h.AllArgs(&q.Name) {
 		return h.Err("retry_queue: want one name and then a { block }")
 	}
-	q.Deliver.helper = h
+	q.Deliver.helper, q.Notify.Routes.helper = h, h
 	return option.ParseBlock(h.Dispenser, q.Accepts(), func() error { _, err := q.Compile(); return err })
 }
 
 // QueueValues is a checked [Queue], with its defaults filled in.
 type QueueValues struct {
+	Name                                 string
 	Policies                             policy.Config
 	AttemptTimeout, Wait, Keep, KeepDead time.Duration
 	Concurrency, MaxPending              int64
@@ -116,13 +136,32 @@ type QueueValues struct {
 	MaxBytes                             int64  // 0 for none
 	OrderBy, UniqueBy                    string // empty for none
 	StopOnDead                           bool
+	// UniqueByEvent says that a repeat is known by the id of its event, in place of UniqueBy.
+	UniqueByEvent bool
+
+	To          Destination
+	Acknowledge AcknowledgeValues
+	// Each of these is nil if its option is absent.
+	Verify *VerifyValues
+	Groups *GroupValues
+	Notify *NotifyValues
 }
 
 // Compile checks all that can be checked without the file system. Its error joins a fault for each mistake.
 func (q *Queue) Compile() (*QueueValues, error) {
 	check := new(option.Checker)
 	check.Note("name", CheckName(q.Name))
+	v := q.compileOptions(check)
+	v.To, v.Notify = q.Sending.compile(check, q.Deliver, "deliver", ""), q.Notify.compile(check, q)
+	return v, check.Err()
+}
+
+// compileOptions leaves out where the deliveries and the notices go.
+func (q *Queue) compileOptions(check *option.Checker) *QueueValues {
 	v := &QueueValues{
+		Name:           q.Name,
+		Verify:         q.Verify.compile(check),
+		Groups:         q.GroupBy.compile(check),
 		Policies:       q.policies(check),
 		AttemptTimeout: cmp.Or(check.Duration("attempt_timeout", string(q.AttemptTimeout), option.AboveZero), 30*time.Second),
 		Keep:           cmp.Or(check.Duration("keep", string(q.Keep), option.AboveZero), 24*time.Hour),
@@ -131,13 +170,14 @@ func (q *Queue) Compile() (*QueueValues, error) {
 		MaxPending:     count(check, "max_pending", q.MaxPending, 1_000_000, 1e12),
 		StopOnDead:     strings.EqualFold(q.OnDead, "stop"),
 	}
-	v.MaxBody, v.MaxResponse = q.compile(check)
+	v.MaxBody, v.MaxResponse = q.Limits.compile(check)
 	v.MaxBytes = check.Size("max_bytes", string(option.UnlessOff(q.MaxBytes)), option.AboveZero)
 	v.Wait = max(0, check.Duration("wait", string(option.UnlessOff(q.Wait)), option.OrZero))
 	if option.UnlessOff(q.OrderBy) != "" {
 		v.OrderBy = template(check, "order_by", q.OrderBy)
 	}
-	if uniqueBy := option.UnlessOff(cmp.Or(q.UniqueBy, "{header.Idempotency-Key}")); uniqueBy != "" {
+	v.Acknowledge, v.UniqueByEvent = q.Acknowledge.compile(check, v.Verify), v.Verify != nil && q.UniqueBy == ""
+	if uniqueBy := option.UnlessOff(cmp.Or(q.UniqueBy, "{header.Idempotency-Key}")); uniqueBy != "" && !v.UniqueByEvent {
 		v.UniqueBy = template(check, "unique_by", uniqueBy)
 	}
 	if q.OnDead != "" && !v.StopOnDead && !strings.EqualFold(q.OnDead, "continue") {
@@ -145,10 +185,7 @@ func (q *Queue) Compile() (*QueueValues, error) {
 	} else if v.StopOnDead && v.OrderBy == "" {
 		check.Note("on_dead", errors.New("without order_by a delivery has no successors to stop; add that, or remove this"))
 	}
-	if q.Deliver.empty() {
-		check.Note("deliver", errors.New("want a block, or in JSON a list of routes, with a handler such as reverse_proxy"))
-	}
-	return v, check.Err()
+	return v
 }
 
 // policies is the transport's compiler, with the patience of a queue for what is not set.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/config"
@@ -46,6 +47,12 @@ func CheckName(name string) error {
 	return nil
 }
 
+func checkHeaderName(check *option.Checker, name, text, example string) {
+	if !httpguts.ValidHeaderFieldName(text) {
+		check.Refuse(name, text, "a header name, such as "+example)
+	}
+}
+
 func count(check *option.Checker, name string, text config.Number, otherwise, most int64) int64 {
 	if text == "" {
 		return otherwise
@@ -59,11 +66,24 @@ func count(check *option.Checker, name string, text config.Number, otherwise, mo
 
 var placeholder = regexp.MustCompile(`\{[^{}\s]+\}`)
 
-// template checks text with placeholders. It spells out the Caddyfile's short ones, which in JSON would always be empty.
+// Placeholders lists the names of those in a text.
+func Placeholders(text string) (names []string) {
+	for _, found := range placeholder.FindAllString(text, -1) {
+		names = append(names, strings.Trim(found, "{}"))
+	}
+	return names
+}
+
+// template checks and spells out text that must have a placeholder.
 func template(check *option.Checker, name, text string) string {
 	if !placeholder.MatchString(text) {
 		check.Refuse(name, text, "a placeholder, such as {header.X-Customer}")
 	}
+	return spellOut(text)
+}
+
+// spellOut replaces the Caddyfile's short placeholders, which in JSON would always be empty.
+func spellOut(text string) string {
 	segment := caddyfile.Segment{{Text: text}}
 	httpcaddyfile.NewShorthandReplacer().ApplyToSegment(&segment)
 	return segment[0].Text

@@ -62,7 +62,7 @@ func TestEveryOptionHasItsJSONAndItsDocs(t *testing.T) {
 		options []option.Option
 	}{{"docs/dedupe.md", option.Of(new(settings.Dedupe))}, {"docs/durable.md", new(settings.Queue).Accepts()}} {
 		for _, option := range page.options {
-			assert.True(t, handlers[i].Get(option.Name).Exists(), option.Name)
+			assert.True(t, handlers[i].Get(option.Name).Exists() || i == 1 && handlers[2].Get(option.Name).Exists(), option.Name)
 			assert.Regexp(t, "(?m)^\\|[^|]* `"+option.Name+"[ `]", read(page.path))
 		}
 	}
@@ -75,19 +75,49 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 	}
 	dedupe := func(options string) string { return site("retry_dedupe {; " + options + "; }") }
 	for text, want := range map[string]string{
-		queue("retries 3"):                             `use max_attempts, which counts the first attempt too, at Caddyfile:3`,
-		queue("budget off"):                            `unknown option "budget"; want one of status, errors`,
-		queue("keep 1h; keep 2h"):                      `keep: given twice, first on line 3`,
-		queue("keep 5"):                                `keep: "5" is not accepted; want a duration with a unit`,
-		queue("wait 1s; max_attempts 0"):               `or unlimited, at Caddyfile:4`,
-		queue("attempt_timeout none"):                  `attempt_timeout: "none" is not accepted`,
-		queue("concurrency 0"):                         `want a whole number from 1 to 10000, at Caddyfile:3`,
-		queue("max_body 1GiB"):                         `want at most 512MiB`,
-		queue("order_by customer"):                     `order_by: "customer" is not accepted; want a placeholder`,
-		queue("on_dead stop"):                          `without order_by`,
-		queue("on_dead halt"):                          `want continue or stop`,
-		queue("policy_dir missing"):                    `missing`,
-		queue("deliver {; respond ok; }"):              `deliver: given twice`,
+		queue("retries 3"):                                              `use max_attempts, which counts the first attempt too, at Caddyfile:3`,
+		queue("budget off"):                                             `unknown option "budget"; want one of status, errors`,
+		queue("keep 1h; keep 2h"):                                       `keep: given twice, first on line 3`,
+		queue("keep 5"):                                                 `keep: "5" is not accepted; want a duration with a unit`,
+		queue("wait 1s; max_attempts 0"):                                `or unlimited, at Caddyfile:4`,
+		queue("attempt_timeout none"):                                   `attempt_timeout: "none" is not accepted`,
+		queue("concurrency 0"):                                          `want a whole number from 1 to 10000, at Caddyfile:3`,
+		queue("max_body 1GiB"):                                          `want at most 512MiB`,
+		queue("order_by customer"):                                      `order_by: "customer" is not accepted; want a placeholder`,
+		queue("on_dead stop"):                                           `without order_by`,
+		queue("on_dead halt"):                                           `want continue or stop`,
+		queue("policy_dir missing"):                                     `missing`,
+		queue("deliver {; respond ok; }"):                               `deliver: given twice`,
+		queue("verify stripe"):                                          `verify: want <sender> <secret>..., but got 1 values`,
+		queue("verify hunter2 stripe"):                                  `verify: the sender is not known; want github, paddle, shopify, slack, standard, stripe or hmac, at Caddyfile:3`,
+		queue("verify stripe hunter2 {env.NOT_SET}"):                    `verify: secret 2: it is empty`,
+		queue("verify stripe {header.hunter2}"):                         `verify: secret 1: only {env.*} and {file.*} can stand in it`,
+		queue("verify standard hunter2"):                                `verify: secret 1: want whsec_`,
+		queue("verify github s {; tolerance 1m; }"):                     `have no time in them; remove this, at Caddyfile:4`,
+		queue("verify github s {; header X; }"):                         `go only with the sender hmac`,
+		queue("verify hmac s"):                                          `verify: header: "" is not accepted; want a header name`,
+		queue("verify hmac s {; header X; hash md5; }"):                 `want sha1, sha256 or sha512, at Caddyfile:5`,
+		queue("verify hmac s {; header X; encoding b32; }"):             `want hex or base64`,
+		queue("acknowledge 302"):                                        `want a status from 200 to 299`,
+		queue("acknowledge 204 thanks"):                                 `can have no body`,
+		queue("send_to {header.Url}"):                                   `send_to: it takes the place of the directives in deliver`,
+		queue("sign hunter2"):                                           `sign: secret 1: want whsec_`,
+		queue("sign {header.A} hunter2"):                                `sign: secret 2: want whsec_`,
+		queue("sign {env.NOT_SET}"):                                     `sign: all the secrets are empty`,
+		queue("sign {env.NOT_SET} {header.A}"):                          ``,
+		queue("group_by customer"):                                      `group_by: "customer" is not accepted; want a placeholder`,
+		queue("group_by {host} {; pause_on 2xx; }"):                     `group_by: pause_on: "2xx" is not accepted`,
+		queue("group_by {host} {; concurrency 0; }"):                    `want a whole number from 1 to 10000, at Caddyfile:4`,
+		queue("group_by {host} {; pause_on none; pause_after none; }"):  ``,
+		queue("notify"):                                                 `notify: want send_to, or a block`,
+		queue("notify failed {; respond ok; }"):                         `want dead, delivered or paused, at Caddyfile:3`,
+		queue("notify {; no_such_directive; }"):                         `no_such_directive`,
+		queue("notify {; send_to http://a; respond ok; }"):              `notify: send_to: it takes the place`,
+		queue("notify {; send_to http://a {; headers X; }; }"):          `a notice has none of the request's headers`,
+		queue("notify {; send_to ftp://a/hunter2; }"):                   `notify: send_to: want a URL`,
+		site("retry_queue q {; send_to {host} {; allow everyone; }; }"): `want an IP address or a range`,
+		site("retry_queue q {; send_to {host} {; headers secret; }; sign {header.Secret}; }"):                          `neither holds a secret of sign`,
+		site("retry_queue q {; send_to {host}; notify {; respond ok; }; }; retry_queue q.notify {; send_to {host}; }"): `two different queues are called "q.notify"`,
 		site("retry_queue q"):                          `with a handler such as reverse_proxy, at Caddyfile:2`,
 		site("retry_queue {; }"):                       `want one name`,
 		site("retry_queue a/b"):                        `name: want up to 100 bytes of printable text without a slash`,
@@ -117,11 +147,17 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 func TestHandWrittenJSON(t *testing.T) {
 	const deliver = `, "deliver": [{"handle": [{"handler": "static_response"}]}]`
 	for members, want := range map[string]string{
-		`"handler": "retry_dedupe", "require": true, "ttl": 1000000000, "refusals": 429`: "",
-		`"handler": "retry_queue", "name": "q", "concurrency": 4` + deliver:              "",
-		`"handler": "retry_queue"` + deliver:                                             "name: want",
-		`"handler": "retry_queue", "name": "q", "hedge": "1s"` + deliver:                 `unknown option "hedge"`,
-		`"handler": "retry_queue", "name": "q", "deliver": {}`:                           "deliver: want",
+		`"handler": "retry_dedupe", "require": true, "ttl": 1000000000, "refusals": 429`:                                                        "",
+		`"handler": "retry_queue", "name": "q", "concurrency": 4` + deliver:                                                                     "",
+		`"handler": "retry_queue", "name": "q", "send_to": "{header.Url}", "group_by": "{host}", "acknowledge": 204, "sign": "{header.Secret}"`: "",
+		`"handler": "retry_queue", "name": "q", "verify": {}` + deliver:                                                                         `verify: want a member "sender"`,
+		`"handler": "retry_queue", "name": "q", "verify": {"sender": "slack", "secret": []}` + deliver:                                          `want one or more secrets`,
+		`"handler": "retry_queue", "name": "q", "sign": []` + deliver:                                                                           `want one or more secrets`,
+		`"handler": "retry_queue", "name": "q", "notify": {}` + deliver:                                                                         `notify: want send_to`,
+		`"handler": "retry_queue", "name": "q", "send_to": {"allow": "::1"}`:                                                                    `send_to: want a URL`,
+		`"handler": "retry_queue"` + deliver:                                                                                                    "name: want",
+		`"handler": "retry_queue", "name": "q", "hedge": "1s"` + deliver:                                                                        `unknown option "hedge"`,
+		`"handler": "retry_queue", "name": "q", "deliver": {}`:                                                                                  "deliver: want",
 	} {
 		if err := validate(t, `{"http": {"servers": {"s": {"routes": [{"handle": [{`+members+`}]}]}}}}`); want == "" {
 			assert.NoError(t, err, members)

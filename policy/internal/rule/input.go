@@ -11,7 +11,8 @@ import (
 
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
-	"github.com/tidwall/gjson"
+
+	"github.com/caddy-retry/caddy-retry/internal/jsonpath"
 )
 
 // Input is what a rule sees. A value that is absent is left zero.
@@ -132,12 +133,7 @@ func (o object) json(path string) ref.Val {
 	if o.unread {
 		return unknown
 	}
-	// gjson would search any text for its first brace.
-	document := strings.TrimLeft(o.JSON, " \t\r\n\ufeff")
-	if !strings.HasPrefix(document, "{") && !strings.HasPrefix(document, "[") {
-		return types.String("")
-	}
-	return types.String(gjson.Get(document, path).String())
+	return types.String(jsonpath.Get(o.JSON, path))
 }
 
 func (o object) header(name string) ref.Val {

@@ -9,7 +9,8 @@ ALTER TABLE retry_deliveries
     ADD group_name text COLLATE "C" NOT NULL DEFAULT '',
     ADD hold text COLLATE "C" NOT NULL DEFAULT '',
     ADD size bigint NOT NULL DEFAULT 0,
-    ADD ended_at bigint;
+    ADD ended_at bigint,
+    ADD redelivered_at bigint;
 
 DROP TRIGGER retry_count ON retry_deliveries;
 UPDATE retry_deliveries d SET size = length(r.sealed) FROM retry_requests r WHERE r.seq = d.seq AND d.state <> 'delivered';
@@ -26,10 +27,27 @@ INSERT INTO retry_bytes SELECT queue, replace(state, 'delivering', 'pending'), s
 DELETE FROM retry_counts;
 INSERT INTO retry_counts SELECT queue, replace(state, 'delivering', 'pending'), 0, count(*) FROM retry_deliveries GROUP BY 1, 2;
 
--- A change only adds a row here, and once a second these are folded into retry_counts. A row that every
+CREATE TABLE retry_group_counts (
+    queue text, group_name text COLLATE "C", state text, n bigint NOT NULL, bytes bigint NOT NULL, PRIMARY KEY (queue, group_name, state)
+);
+CREATE INDEX retry_group_counts_empty ON retry_group_counts (queue) WHERE n = 0 AND bytes = 0;
+INSERT INTO retry_group_counts SELECT queue, '', state, n, bytes FROM retry_counts JOIN retry_bytes USING (queue, state) WHERE state <> 'delivered';
+
+CREATE TABLE retry_groups (
+    queue text,
+    group_name text COLLATE "C",
+    failing_since bigint,
+    held_until bigint NOT NULL DEFAULT 0,
+    paused_at bigint,
+    paused_for bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (queue, group_name)
+);
+
+-- A change only adds a row here, and once a second these are folded into the counts. A row that every
 -- request updated would leave a version each time for as long as a backup holds its snapshot.
 CREATE TABLE retry_count_changes (
     queue text NOT NULL,
+    group_name text COLLATE "C" NOT NULL,
     state text NOT NULL,
     n integer NOT NULL,
     bytes bigint NOT NULL,
@@ -38,8 +56,8 @@ CREATE TABLE retry_count_changes (
 CREATE INDEX retry_count_changes_at ON retry_count_changes (at);
 CREATE OR REPLACE FUNCTION retry_count() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO retry_count_changes (queue, state, n, bytes)
-    SELECT queue, replace(state, 'delivering', 'pending'), n, n * size
+    INSERT INTO retry_count_changes (queue, group_name, state, n, bytes)
+    SELECT queue, coalesce(new.group_name, old.group_name), replace(state, 'delivering', 'pending'), n, n * size
     FROM (VALUES (old.queue, old.state, -1, old.size), (new.queue, new.state, 1, new.size)) AS change (queue, state, n, size)
     WHERE queue IS NOT NULL;
     RETURN NULL;

@@ -12,6 +12,7 @@ ALTER TABLE retry_deliveries ADD group_name TEXT NOT NULL DEFAULT ''; -- whom it
 ALTER TABLE retry_deliveries ADD hold TEXT NOT NULL DEFAULT '';       -- the hash of what has held it back, if anything has
 ALTER TABLE retry_deliveries ADD size INTEGER NOT NULL DEFAULT 0;     -- of its request's body, while that is kept
 ALTER TABLE retry_deliveries ADD ended_at INTEGER;
+ALTER TABLE retry_deliveries ADD redelivered_at INTEGER;
 
 DROP TRIGGER retry_count_insert;
 DROP TRIGGER retry_count_update;
@@ -42,6 +43,41 @@ END;
 CREATE TRIGGER retry_count_delete AFTER DELETE ON retry_deliveries BEGIN
     UPDATE retry_counts SET n = n - 1, bytes = bytes - old.size WHERE queue = old.queue AND state = replace(old.state, 'delivering', 'pending');
 END;
+
+-- The same for each group, without the delivered ones. A row that comes to nothing is deleted.
+CREATE TABLE retry_group_counts (
+    queue TEXT, group_name TEXT, state TEXT, n INTEGER NOT NULL, bytes INTEGER NOT NULL, PRIMARY KEY (queue, group_name, state)
+) WITHOUT ROWID;
+INSERT INTO retry_group_counts SELECT queue, '', state, n, bytes FROM retry_counts WHERE state <> 'delivered';
+CREATE TRIGGER retry_group_count_insert AFTER INSERT ON retry_deliveries WHEN new.state <> 'delivered' BEGIN
+    INSERT INTO retry_group_counts VALUES (new.queue, new.group_name, replace(new.state, 'delivering', 'pending'), 1, new.size)
+        ON CONFLICT DO UPDATE SET n = n + 1, bytes = bytes + excluded.bytes;
+END;
+CREATE TRIGGER retry_group_count_update AFTER UPDATE OF state, size ON retry_deliveries
+WHEN old.size <> new.size OR replace(old.state, 'delivering', 'pending') <> replace(new.state, 'delivering', 'pending') BEGIN
+    UPDATE retry_group_counts SET n = n - 1, bytes = bytes - old.size
+        WHERE queue = old.queue AND group_name = old.group_name AND state = replace(old.state, 'delivering', 'pending');
+    INSERT INTO retry_group_counts SELECT new.queue, new.group_name, replace(new.state, 'delivering', 'pending'), 1, new.size
+        WHERE new.state <> 'delivered' ON CONFLICT DO UPDATE SET n = n + 1, bytes = bytes + excluded.bytes;
+END;
+CREATE TRIGGER retry_group_count_delete AFTER DELETE ON retry_deliveries WHEN old.state <> 'delivered' BEGIN
+    UPDATE retry_group_counts SET n = n - 1, bytes = bytes - old.size
+        WHERE queue = old.queue AND group_name = old.group_name AND state = replace(old.state, 'delivering', 'pending');
+END;
+CREATE TRIGGER retry_group_count_empty AFTER UPDATE ON retry_group_counts WHEN new.n = 0 BEGIN
+    DELETE FROM retry_group_counts WHERE queue = new.queue AND group_name = new.group_name AND state = new.state;
+END;
+
+-- A group has a row only if it has failed or been paused, and until it has no deliveries left.
+CREATE TABLE retry_groups (
+    queue         TEXT,
+    group_name    TEXT,
+    failing_since INTEGER,                    -- its first failure since its last success
+    held_until    INTEGER NOT NULL DEFAULT 0, -- the end of the wait that a hint has asked for
+    paused_at     INTEGER,
+    paused_for    INTEGER NOT NULL DEFAULT 0, -- the sum of the pauses that have ended
+    PRIMARY KEY (queue, group_name)
+) WITHOUT ROWID;
 
 -- A large body is written and deleted a part at a time. One that no row owns is deleted after staged_until.
 CREATE TABLE retry_bodies (

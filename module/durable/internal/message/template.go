@@ -17,7 +17,7 @@ func Fill(r *http.Request, template string) string {
 // fill also names a placeholder that Caddy does not know, if there is one.
 func fill(r *http.Request, template string) (text, unknown string) {
 	empty := true
-	replacer := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+	replacer := replacerOf(r)
 	text, _ = replacer.ReplaceFunc(template, func(name string, value any) (any, error) {
 		if value == nil && name != userID { // which exists only for a request that has a user
 			if _, known := replacer.Get(name); !known {

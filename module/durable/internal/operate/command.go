@@ -19,7 +19,7 @@ import (
 // Command is retry-queue.
 var Command = caddycmd.Command{
 	Name:  "retry-queue",
-	Usage: "list|show|redeliver|cancel|pause|resume",
+	Usage: "list|show|redeliver|cancel|groups|pause|resume",
 	Short: "Shows and changes the queues of a running Caddy",
 	Long: `Shows and changes the queues of retry_queue, through the admin API.
 
@@ -29,7 +29,7 @@ That is at --address, or else where --config says, or else at its default addres
 		cmd.PersistentFlags().BoolVar(&a.asJSON, "json", false, "Print JSON")
 		cmd.Args = cobra.NoArgs
 		cmd.RunE = func(*cobra.Command, []string) error {
-			return errors.New("want a verb: list, show, redeliver, cancel, pause or resume")
+			return errors.New("want a verb: list, show, redeliver, cancel, groups, pause or resume")
 		}
 		cmd.AddCommand(a.list(), a.redeliver(),
 			verb("show <name> <id>", "Shows a delivery and its attempts", cobra.ExactArgs(2), func(out io.Writer, args []string) error {
@@ -38,12 +38,7 @@ That is at --address, or else where --config says, or else at its default addres
 			verb("cancel <name> <id>", "Ends a delivery", cobra.ExactArgs(2), func(out io.Writer, args []string) error {
 				return ask(a, out, http.MethodPost, route(args[0], "deliveries", args[1], "cancel"), printStatus)
 			}),
-			verb("pause <name>", "Stops a queue's attempts; it still accepts", cobra.ExactArgs(1), func(out io.Writer, args []string) error {
-				return ask(a, out, http.MethodPost, route(args[0], "pause"), printQueue)
-			}),
-			verb("resume <name>", "Undoes pause", cobra.ExactArgs(1), func(out io.Writer, args []string) error {
-				return ask(a, out, http.MethodPost, route(args[0], "resume"), printQueue)
-			}))
+			a.groups(), a.setPaused("pause", "Stops the attempts of a queue or a group; it still accepts"), a.setPaused("resume", "Undoes pause"))
 	},
 }
 
@@ -87,6 +82,27 @@ func (a *admin) redeliver() *cobra.Command {
 		return ask(a, out, http.MethodPost, route(args[0], "deliveries", args[1], "redeliver"), printStatus)
 	})
 	cmd.Flags().BoolVar(&dead, "dead", false, "All dead ones")
+	return cmd
+}
+
+func (a *admin) groups() *cobra.Command {
+	var after string
+	cmd := verb("groups <name>", "Lists the groups of a queue, the worst first", cobra.ExactArgs(1), func(out io.Writer, args []string) error {
+		return ask(a, out, http.MethodGet, route(args[0], "groups")+"?"+url.Values{"after": {after}}.Encode(), printGroups)
+	})
+	cmd.Flags().StringVar(&after, "after", "", "Where the last page ended")
+	return cmd
+}
+
+func (a *admin) setPaused(action, short string) (cmd *cobra.Command) {
+	var group string
+	cmd = verb(action+" <name>", short, cobra.ExactArgs(1), func(out io.Writer, args []string) error {
+		if cmd.Flags().Changed("group") {
+			return ask(a, out, http.MethodPost, route(args[0], action)+"?"+url.Values{"group": {group}}.Encode(), printGroup)
+		}
+		return ask(a, out, http.MethodPost, route(args[0], action), printQueue)
+	})
+	cmd.Flags().StringVar(&group, "group", "", "Only this group, which may be the empty one")
 	return cmd
 }
 

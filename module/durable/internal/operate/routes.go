@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +25,7 @@ var Routes = map[string]Route{
 	"GET " + QueuesPath + "/{name}/deliveries/{id}":            known(onDelivery((*queue.Engine).Get)),
 	"POST " + QueuesPath + "/{name}/deliveries/{id}/redeliver": known(onDelivery((*queue.Engine).Redeliver)),
 	"POST " + QueuesPath + "/{name}/deliveries/{id}/cancel":    known(onDelivery((*queue.Engine).Cancel)),
+	"GET " + QueuesPath + "/{name}/groups":                     known(listGroups),
 	"POST " + QueuesPath + "/{name}/redeliver":                 known(redeliverDead),
 	"POST " + QueuesPath + "/{name}/pause":                     setPaused(true),
 	"POST " + QueuesPath + "/{name}/resume":                    setPaused(false),
@@ -73,9 +75,9 @@ func listDeliveries(e *queue.Engine, r *http.Request) (any, error) {
 	} else if state != "" {
 		return nil, badRequest("state: %q is not accepted; want pending, delivering, delivered, dead or canceled", string(state))
 	}
-	after, err := strconv.ParseInt(cmp.Or(r.FormValue("after"), "0"), 10, 64)
+	after, err := cursorIn(r)
 	if err != nil {
-		return nil, badRequest("after: %q is not accepted; want the next of the last page", r.FormValue("after"))
+		return nil, err
 	}
 	found, next, err := e.List(r.PathValue("name"), states, after)
 	page := Page{[]Status{}, next}
@@ -83,6 +85,14 @@ func listDeliveries(e *queue.Engine, r *http.Request) (any, error) {
 		page.Deliveries = append(page.Deliveries, StatusOf(d))
 	}
 	return page, err
+}
+
+func cursorIn(r *http.Request) (int64, error) {
+	after, err := strconv.ParseInt(cmp.Or(r.FormValue("after"), "0"), 10, 64)
+	if err != nil || after < 0 {
+		return 0, badRequest("after: %q is not accepted; want the next of the last page", r.FormValue("after"))
+	}
+	return after, nil
 }
 
 func badRequest(format, value string) error {
@@ -117,6 +127,13 @@ func setPaused(paused bool) Route {
 		q, err := find(e, r.PathValue("name"))
 		if err != nil {
 			return nil, err
+		}
+		query, err := url.ParseQuery(r.URL.RawQuery)
+		switch {
+		case err == nil && len(query) == 1 && len(query["group"]) == 1:
+			return setGroupPaused(e, q.Name, query.Get("group"), paused)
+		case r.URL.RawQuery != "": // A mistake in it must not stop the whole queue.
+			return nil, badRequest("the query %q is not accepted; want none, or one group", r.URL.RawQuery)
 		}
 		q.Paused = paused
 		return q, e.SetPaused(q.Name, paused)

@@ -38,8 +38,12 @@ func printPage(table io.Writer, page Page) {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\t%s\n",
 			d.ID, d.State, d.AcceptedAt.Format(time.RFC3339), d.Attempts, orDash(d.LastStatus), orDash(d.Reason), next)
 	}
-	if page.Next != "" {
-		fmt.Fprintf(table, "\nThere are more: add --after %s\n", page.Next)
+	printNext(table, page.Next)
+}
+
+func printNext(table io.Writer, next string) {
+	if next != "" {
+		fmt.Fprintf(table, "\nThere are more: add --after %s\n", next)
 	}
 }
 

@@ -26,6 +26,9 @@ type Queue struct {
 	Canceled   int64 `json:"canceled"`
 
 	OldestPendingSeconds float64 `json:"oldest_pending_seconds"`
+
+	PausedGroups  int64 `json:"paused_groups,omitempty"`
+	FailingGroups int64 `json:"failing_groups,omitempty"`
 }
 
 // QueueOf returns the view of a summary.
@@ -33,7 +36,7 @@ func QueueOf(s *queue.Summary) Queue {
 	n := s.Counts
 	return Queue{
 		s.Name, s.Paused, s.Served, n[queue.Pending], n[queue.Delivering], n[queue.Delivered], n[queue.Dead], n[queue.Canceled],
-		s.Oldest.Round(time.Millisecond).Seconds(),
+		s.Oldest.Round(time.Millisecond).Seconds(), s.PausedGroups, s.FailingGroups,
 	}
 }
 

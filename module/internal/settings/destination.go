@@ -1,0 +1,87 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
+)
+
+// Sending is the options that a queue and its notices share, beside their routes.
+type Sending struct {
+	// POSTs each attempt to a URL, in place of running routes.
+	SendTo SendTo `json:"send_to,omitzero"`
+	// Secrets of Standard Webhooks, or placeholders for them. Each attempt gets a signature for each. Default: none.
+	Sign config.List `json:"sign,omitzero"`
+}
+
+// SendTo is the JSON form of send_to.
+type SendTo struct {
+	// Usually a placeholder, such as {header.Webhook-Url}.
+	URL string `json:"url" option:"argument"`
+	// The request's headers that the receiver gets, beside Content-Type and Content-Encoding. Default: none.
+	Headers config.List `json:"headers,omitzero"`
+	// Addresses that may be dialled though they are not public, as IP addresses or CIDR ranges. Default: none.
+	Allow config.List `json:"allow,omitzero"`
+}
+
+// Destination is where the attempts of a queue go, and how they are signed. It has a URL or else routes.
+type Destination struct {
+	Routes  Routes
+	URL     string
+	Headers []string
+	Allow   []netip.Prefix
+	Secrets []string
+	// SecretHeaders are the request headers that Secrets read.
+	SecretHeaders []string
+}
+
+// compile takes the name of the option that has the routes, and what stands before the names of the others in a fault.
+func (s Sending) compile(check *option.Checker, routes Routes, routesName, prefix string) Destination {
+	d := Destination{Routes: routes, URL: spellOut(s.SendTo.URL)}
+	switch sends := !option.IsAbsent(s.SendTo); {
+	case sends && d.URL == "":
+		check.Note(prefix+"send_to", errors.New("want a URL, or a placeholder for one"))
+	case sends && !routes.empty():
+		check.Note(prefix+"send_to", fmt.Errorf("it takes the place of the directives in %s; remove one of the two", routesName))
+	case !sends && routes.empty():
+		check.Note(routesName, errors.New("want send_to, or a block, or in JSON a list of routes, with a handler such as reverse_proxy"))
+	}
+	if s.Sign != nil && len(s.Sign) == 0 {
+		check.Note(prefix+"sign", errors.New("want one or more secrets"))
+	}
+	for _, text := range s.Sign {
+		secret := spellOut(text)
+		d.Secrets = append(d.Secrets, secret)
+		for _, name := range Placeholders(secret) {
+			if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
+				d.SecretHeaders = append(d.SecretHeaders, http.CanonicalHeaderKey(header))
+			}
+		}
+	}
+	for _, name := range s.SendTo.Headers {
+		checkHeaderName(check, prefix+"send_to: headers", name, "X-Event-Type")
+		name = http.CanonicalHeaderKey(name)
+		d.Headers = append(d.Headers, name)
+		if slices.Contains(d.SecretHeaders, name) || slices.Contains(ofOneConnection, name) {
+			check.Refuse(prefix+"send_to: headers", name, "a header that neither holds a secret of sign nor belongs to a connection")
+		}
+	}
+	for _, text := range s.SendTo.Allow {
+		allowed, err := caddyhttp.CIDRExpressionToPrefix(text)
+		d.Allow = append(d.Allow, allowed)
+		if err != nil {
+			check.Refuse(prefix+"send_to: allow", text, "an IP address or a range, such as 10.1.0.0/16")
+		}
+	}
+	return d
+}
+
+var ofOneConnection = []string{"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
