@@ -38,9 +38,9 @@ func TestGroupsTakeTurnsAndNoneTakesAllTheWorkers(t *testing.T) {
 		add("late", 1)
 		second.answer <- 200
 		r.next("late").answer <- 200
-		r.next("greedy")
 		modest.answer <- 200
-		r.next("modest")
+		r.next("modest").answer <- 200
+		r.next("greedy")
 	})
 }
 

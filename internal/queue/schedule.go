@@ -76,7 +76,7 @@ func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares [
 		return nil, s.notBefore.Sub(now)
 	}
 	ready, again := s.ready(q, now, wake)
-	each := max(1, (q.Concurrency-s.inFlight)/max(1, len(ready)))
+	each := max(1, (q.Concurrency-q.reserved()-s.inFlight)/max(1, len(ready)))
 	for _, r := range ready {
 		r.workers = min(each, s.allowance(q, s.group(r.Group), now))
 		if r.hold != nil {

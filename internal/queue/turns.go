@@ -13,8 +13,13 @@ type groupTurn struct {
 	heldBy       string // the hold that its latest held delivery has joined
 }
 
-// reservedOf is how many of a queue's workers are kept for groups that are not failing and have no attempt in flight.
-func reservedOf(workers int) int { return min(max(1, workers/4), workers-1) }
+// reserved is how many of its workers are kept for groups that are not failing and have no attempt in flight.
+func (q *Queue) reserved() int {
+	if q.Groups == nil {
+		return 0
+	}
+	return min(max(1, q.Concurrency/4), q.Concurrency-1)
+}
 
 // allowance is how many more workers a group may take now. It may be negative.
 func (s *schedule) allowance(q *Queue, g *groupTurn, now time.Time) int {
@@ -22,7 +27,7 @@ func (s *schedule) allowance(q *Queue, g *groupTurn, now time.Time) int {
 	if q.Groups == nil {
 		return free
 	}
-	unreserved := free - reservedOf(q.Concurrency)
+	unreserved := free - q.reserved()
 	switch {
 	case !g.failing && g.inFlight == 0:
 		return min(max(1, unreserved), free, q.Groups.Concurrency)
@@ -42,5 +47,5 @@ func (s *schedule) isStarved(q *Queue, g *groupTurn, now time.Time) bool {
 	if g.keptOutSince.IsZero() {
 		g.keptOutSince = now
 	}
-	return now.Sub(g.keptOutSince) > q.Groups.LongestAttempt+time.Second && s.failingInFlight < reservedOf(q.Concurrency)
+	return now.Sub(g.keptOutSince) > q.Groups.LongestAttempt+time.Second && s.failingInFlight < q.reserved()
 }

@@ -89,6 +89,7 @@ func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 		"HOME=" + dir, "SSL_CERT_FILE=roots.pem",
 		"OPENAI_KEY=openai-key", "OPENAI_KEY_1=key-1", "OPENAI_KEY_2=key-2", "GROQ_KEY=groq-key", "GROQ_MODEL=groq-model",
 		"SEARCH_TEAM_TOKEN=search", "SUPPORT_TEAM_TOKEN=support", "CLIENT_SECRET=client-secret",
+		"STRIPE_WEBHOOK_SECRET=" + webhookSecret, "TRACKER_SECRET=" + webhookSecret, "CALLBACK_SECRET=" + webhookSecret,
 	}
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {

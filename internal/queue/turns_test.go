@@ -1,0 +1,146 @@
+package queue
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// planner is a schedule whose claims take all that they are given, on a clock that the test moves.
+type planner struct {
+	*schedule
+	queue *Queue
+	now   time.Time
+	held  []share
+}
+
+func newPlanner(workers int) *planner {
+	return &planner{
+		schedule: newSchedule(), now: time.Unix(1_800_000_000, 0),
+		queue: &Queue{Concurrency: workers, Groups: &Groups{Concurrency: 4, LongestAttempt: 30 * time.Second}},
+	}
+}
+
+// add gives each of n groups a backlog.
+func (p *planner) add(name string, n int, failing bool) {
+	for i := range n {
+		group := fmt.Sprint(name, i)
+		p.due.note(lane{Group: group}, p.now.UnixMilli(), 0)
+		p.group(group).failing = failing
+	}
+}
+
+func (p *planner) claim() []share {
+	shares, _ := p.plan(p.queue, p.now, nil)
+	for _, r := range shares {
+		p.due.note(r.lane, r.from, 0)
+	}
+	p.claiming, p.held = false, append(p.held, shares...)
+	return shares
+}
+
+// fill claims until nothing more can start, and counts the workers that the groups of this name have.
+func (p *planner) fill(name string) (workers int) {
+	for len(p.claim()) > 0 {
+		continue
+	}
+	for _, r := range p.held {
+		if strings.HasPrefix(r.Group, name) {
+			workers += r.workers
+		}
+	}
+	return workers
+}
+
+func (p *planner) endOldest() {
+	p.release(p.held[0], p.held[0].workers)
+	p.held = p.held[1:]
+}
+
+func TestAQuarterOfTheWorkersIsKeptForGroupsWithoutTrouble(t *testing.T) {
+	for workers, unreserved := range map[int]int{1: 1, 2: 1, 4: 3, 16: 12, 256: 192} {
+		for _, failing := range []bool{false, true} {
+			p := newPlanner(workers)
+			p.add("hangs", map[bool]int{false: max(1, workers/4), true: 2 * workers}[failing], failing)
+			assert.Equal(t, unreserved, p.fill("hangs"), "%d workers, failing: %t", workers, failing)
+			p.add("healthy", workers, false)
+			assert.Equal(t, workers-unreserved, p.fill("healthy"))
+		}
+	}
+}
+
+func TestAGroupHasItsConcurrencyAndOneWorkerWhileItFails(t *testing.T) {
+	p := newPlanner(64)
+	p.add("healthy", 1, false)
+	p.add("failing", 1, true)
+	assert.Equal(t, 4, p.fill("healthy"))
+	assert.Equal(t, 1, p.fill("failing"))
+}
+
+func TestNewGroupsWaitBehindThoseThatAreWaiting(t *testing.T) {
+	p := newPlanner(1)
+	p.add("backlog", 1, false)
+	turns := 0
+	for i := range 100 {
+		p.due.note(lane{Group: fmt.Sprint("new", i)}, p.now.UnixMilli(), 0)
+		r := p.claim()[0]
+		p.endOldest()
+		if r.Group == "backlog0" {
+			turns++
+		} else {
+			p.due.remove(r.lane)
+		}
+	}
+	assert.GreaterOrEqual(t, turns, 10)
+}
+
+func TestManyFailingGroupsDoNotFillAClaim(t *testing.T) {
+	p := newPlanner(256)
+	p.add("dead", 100, true)
+	p.claim()
+	p.add("healthy", 1, false)
+	shares := p.claim()
+	require.Len(t, shares, failingPerClaim+1)
+	assert.Equal(t, "healthy0", shares[failingPerClaim].Group)
+}
+
+func TestAFailingGroupGetsATurnBesideHealthyOnesThatNeverLetUp(t *testing.T) {
+	p := newPlanner(8)
+	p.add("healthy", 20, false)
+	p.fill("")
+	p.add("failing", 10, true)
+	for second := range 40 {
+		p.endOldest()
+		if workers := p.fill("failing"); second <= 31 {
+			assert.Zero(t, workers, "the healthy ones may be hanging")
+		} else if second > 34 {
+			assert.Equal(t, 2, workers)
+		}
+		p.now = p.now.Add(time.Second)
+	}
+}
+
+func TestLanesThatAreFarFromDueAreNotLookedAtAndNotMissed(t *testing.T) {
+	d, now := newDueLanes(), time.Unix(1_800_000_000, 0)
+	in := func(wait time.Duration) int64 { return now.Add(wait).UnixMilli() }
+	for i := range 1000 {
+		d.note(lane{Group: fmt.Sprint(i)}, in(time.Hour+time.Duration(i)*time.Second), 0)
+	}
+	d.note(lane{Group: "hinted"}, 5, in(time.Minute))
+	d.note(lane{Group: "7"}, in(0), 0)
+	d.note(lane{Group: "7"}, in(time.Hour), 0)
+	due, next := d.at(now)
+	assert.Equal(t, map[lane]int64{{Group: "7"}: in(0)}, maps.Collect(due))
+	assert.Equal(t, time.Minute, next)
+	assert.Len(t, d.soon, 1)
+
+	d.remove(lane{Group: "7"})
+	due, next = d.at(now.Add(time.Minute))
+	assert.Equal(t, map[lane]int64{{Group: "hinted"}: 5}, maps.Collect(due), "a claim must look from its first delivery on")
+	assert.Equal(t, 59*time.Minute, next)
+}
