@@ -51,8 +51,8 @@ func (a *attempt) run() {
 		a.engine.claims.addUsers(a.token, -1)
 	}
 	a.engine.dispatcher.change(func() {
-		if v.failed || v.state == Delivered {
-			a.schedule.group(a.share.Group).failing = v.failed
+		if a.queue.Groups != nil && (v.failed || v.state == Delivered) {
+			a.schedule.attempted(a.share.lane, v.failed)
 		}
 		a.schedule.release(a.share, 1)
 	})
@@ -134,7 +134,7 @@ func (a *attempt) endProbe(o Outcome) {
 		a.probeEnded = true
 		if to != "" && a.engine.dispatcher.served[a.queue.Name] == a.queue { // After a reload, the control may be gone.
 			a.schedule.hold(to).closed(o, now)
-			if a.request != nil { // One that this instance cannot open says nothing about the rest of its group.
+			if a.queue.Groups != nil && a.request != nil { // One that this instance cannot open says nothing about the rest of its group.
 				a.schedule.group(a.share.Group).heldBy = to
 			}
 		}

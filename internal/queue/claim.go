@@ -111,7 +111,7 @@ func (c *claim) run() {
 			if err != nil {
 				results[i] = taken{next: r.from}
 			} else {
-				c.schedule.group(r.Group).failing = c.groups[r.Group].failingSince.Valid
+				c.schedule.setFailing(r.lane, c.groups[r.Group].failingSince.Valid)
 			}
 			c.start(r, results[i])
 		}
@@ -157,7 +157,7 @@ func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 		return t, err
 	}
 	slices.SortFunc(t.deliveries, func(a, b *Delivery) int { return cmp.Or(cmp.Compare(a.dueAt.V, b.dueAt.V), cmp.Compare(a.seq, b.seq)) })
-	if len(t.deliveries) == r.workers {
+	if len(t.deliveries) == r.workers && c.queue.Groups == nil { // A queue then has more as a rule, and one of many groups has not.
 		t.next = t.deliveries[r.workers-1].dueAt.V
 		return t, nil
 	}
@@ -193,15 +193,11 @@ func (c *claim) readRequests(results []taken) {
 
 // start is called under the dispatcher's lock.
 func (c *claim) start(r share, t taken) {
-	e, unused := c.engine, r.workers-len(t.deliveries)
+	e := c.engine
 	if now := e.store.Now(); len(t.deliveries) == 0 && max(t.next, t.notBefore) <= now.UnixMilli() && now.After(c.schedule.notBefore) {
 		c.schedule.notBefore = now.Add(10 * time.Millisecond) // Another transaction has the rows that are due.
 	}
-	c.schedule.due.note(r.lane, t.next, t.notBefore)
-	c.schedule.release(r, unused)
-	if r.hold != nil {
-		r.hold.probes -= unused
-	}
+	c.schedule.claimed(r, t)
 	e.claims.addUsers(c.token, len(t.deliveries))
 	for _, d := range t.deliveries {
 		e.work.Go((&attempt{claim: c, share: r, delivery: d}).run)

@@ -41,6 +41,9 @@ func (d *dispatcher) serve(queues map[string]*Queue) {
 			for _, h := range d.schedules[name].holds {
 				h.forget()
 			}
+			for _, g := range d.schedules[name].groups {
+				g.heldBy = ""
+			}
 		}
 	})
 	store.Nudge(d.pollNow)

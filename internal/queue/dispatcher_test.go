@@ -37,9 +37,10 @@ func TestGroupsTakeTurnsAndNoneTakesAllTheWorkers(t *testing.T) {
 
 		add("late", 1)
 		second.answer <- 200
-		r.next("late").answer <- 200
+		late := r.next("late")
 		modest.answer <- 200
 		r.next("modest").answer <- 200
+		late.answer <- 200
 		r.next("greedy")
 	})
 }
@@ -85,7 +86,11 @@ func TestPostgresReadsNoBacklogThoughItPlannedForAnEmptyTable(t *testing.T) {
 		for name, work := range map[string]func(*store.Tx) error{
 			"a poll": func(tx *store.Tx) error { return tx.Exec(firstOfEachLane(tx)) },
 			"a claim": func(tx *store.Tx) error {
-				_, err := (&claim{engine: r.Engine, damaged: []int64{}}).take(tx, share{lane: lane{Queue: "q"}, workers: 4})
+				_, err := (&claim{engine: r.Engine, queue: r.queue, damaged: []int64{}}).take(tx, share{lane: lane{Queue: "q"}, workers: 4})
+				return err
+			},
+			"a group's room": func(tx *store.Tx) error {
+				_, err := r.groupUsage(tx, "q", "")
 				return err
 			},
 			"an end":    r.delivering(id),
@@ -227,5 +232,5 @@ func TestTheScheduleForgetsGroupsAndHoldsThatAreGone(t *testing.T) {
 	s.release(shares[0], 1)
 	shares[0].hold.passed(1)
 	s.forgetIdle(now.Add(time.Hour))
-	assert.Zero(t, len(s.due.groups())+len(s.holds)+len(s.groups))
+	assert.Zero(t, len(s.due.all)+len(s.due.ranks)+len(s.holds)+len(s.groups))
 }

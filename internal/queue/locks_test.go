@@ -143,7 +143,7 @@ func TestAClaimPassesOverWhatAnotherIsClaiming(t *testing.T) {
 	r := postgresRig(t)
 	r.accept("theirs", "")
 	r.accept("ours", "")
-	theirs := &claim{engine: r.Engine, damaged: []int64{}, token: -1}
+	theirs := &claim{engine: r.Engine, queue: r.queue, damaged: []int64{}, token: -1}
 	r.during(func(tx *store.Tx) error {
 		_, err := theirs.take(tx, share{lane: lane{Queue: "q"}, workers: 1})
 		return errors.Join(err, tx.Exec(`UPDATE retry_deliveries SET state = 'delivered', instance = NULL WHERE claim = -1`))

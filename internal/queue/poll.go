@@ -86,7 +86,7 @@ func (d *dispatcher) poll() (lanes int, err error) {
 		for l, due := range found {
 			if s, g := d.schedules[l.Queue], groups[l.Queue][l.Group]; s != nil && !g.pausedAt.Valid {
 				s.due.note(l, due, g.heldUntil)
-				s.group(l.Group).failing = g.failingSince.Valid
+				s.setFailing(l, g.failingSince.Valid)
 			}
 		}
 		for _, s := range d.schedules {

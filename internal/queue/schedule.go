@@ -21,28 +21,21 @@ type lane struct {
 
 // schedule is what the dispatcher knows of one queue. Its lock guards it.
 type schedule struct {
-	due    dueLanes
+	due    *dueLanes
 	holds  map[string]*hold
-	groups map[string]*groupTurn
+	groups map[string]*groupLoad
 
 	inFlight        int // workers that are taken, by an attempt or by a claim that is under way
 	failingInFlight int // those of them that were given to failing groups
-	turn            uint64
 
 	claiming  bool
 	notBefore time.Time // after a claim that came to nothing
 }
 
 func newSchedule() *schedule {
-	return &schedule{due: newDueLanes(), holds: map[string]*hold{}, groups: map[string]*groupTurn{}}
-}
-
-// group puts one that is new behind those that are waiting.
-func (s *schedule) group(name string) *groupTurn {
-	if s.groups[name] == nil {
-		s.groups[name] = &groupTurn{turn: s.turn}
-	}
-	return s.groups[name]
+	s := &schedule{holds: map[string]*hold{}, groups: map[string]*groupLoad{}}
+	s.due = newDueLanes(func(l lane) rank { return rank{l.Hold, l.Hold == "" && s.group(l.Group).failing} })
+	return s
 }
 
 func (s *schedule) hold(id string) *hold {
@@ -55,8 +48,7 @@ func (s *schedule) hold(id string) *hold {
 // share is the workers that one lane gets in a claim.
 type share struct {
 	lane
-	from    int64  // nothing in it is due earlier
-	turn    uint64 // its group's last
+	from    int64 // nothing in it is due earlier
 	workers int
 	hold    *hold // nil for a lane that has none
 	alone   bool  // it is the only probe of that hold
@@ -64,9 +56,7 @@ type share struct {
 	failing bool  // its group was known to be
 }
 
-func byTurn(a, b share) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.from, b.from)) }
-
-// plan shares the free workers out among the lanes that can go. The group whose turn was longest ago comes first.
+// plan shares the free workers out among the lanes that can go. The one whose turn was longest ago comes first.
 // If there is nothing to claim, it says how soon there may be. wake is nudged if a hold gives way before that.
 func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares []share, again time.Duration) {
 	if s.claiming || s.inFlight >= q.Concurrency {
@@ -77,9 +67,10 @@ func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares [
 	}
 	ready, again := s.ready(q, now, wake)
 	each := max(1, (q.Concurrency-q.reserved()-s.inFlight)/max(1, len(ready)))
-	for _, r := range ready {
-		r.workers = min(each, s.allowance(q, s.group(r.Group), now))
-		if r.hold != nil {
+	for _, l := range ready {
+		r := share{lane: l.lane, from: l.from, workers: min(each, s.allowance(q, l, now))}
+		if l.Hold != "" {
+			r.hold = s.hold(l.Hold)
 			r.workers, r.alone = min(r.workers, r.hold.window-r.hold.probes), r.hold.window == 1
 		}
 		if r.workers > 0 {
@@ -92,61 +83,69 @@ func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares [
 // failingPerClaim keeps the writes for many groups that fail at once from standing in front of everybody else's.
 const failingPerClaim = 8
 
-// ready returns, in their turn, no more lanes that can go than there are workers for.
-func (s *schedule) ready(q *Queue, now time.Time, wake chan<- struct{}) (_ []share, again time.Duration) {
-	var healthy, failing []share
-	free := q.Concurrency - s.inFlight
-	due, again := s.due.at(now)
-	for l, from := range due {
-		g := s.group(l.Group)
-		r := share{lane: l, from: from, turn: g.turn, failing: g.failing && q.Groups != nil}
-		if s.allowance(q, g, now) <= 0 || q.Groups != nil && s.waitsBehindHold(l, g) {
-			continue
+// ready returns, in their turn, the lanes at the front of each rank that can go.
+func (s *schedule) ready(q *Queue, now time.Time, wake chan<- struct{}) (ready []*dueLane, again time.Duration) {
+	again = s.due.advance(now)
+	for r := range s.due.ranks {
+		most := q.Concurrency - s.inFlight
+		if r.failing {
+			most = min(most, failingPerClaim)
 		}
-		if l.Hold != "" {
-			r.hold = s.hold(l.Hold)
-			if wait := r.hold.opensIn(now, wake); wait > 0 {
+		if r.hold != "" {
+			h := s.hold(r.hold)
+			if wait := h.opensIn(now, wake); wait > 0 {
 				again = min(again, wait)
 				continue
-			} else if r.hold.probes >= r.hold.window {
-				continue
 			}
+			most = min(most, h.window-h.probes)
 		}
-		if r.failing {
-			failing = keepFirst(failing, r, min(free, failingPerClaim))
-		} else {
-			healthy = keepFirst(healthy, r, free)
-		}
+		ready = append(ready, s.front(q, r, most, now)...)
 	}
-	return slices.SortedFunc(slices.Values(append(healthy, failing...)), byTurn), again
+	slices.SortFunc(ready, func(a, b *dueLane) int { return cmp.Compare(a.turn, b.turn) })
+	return ready, again
 }
 
-// keepFirst adds a share to those that are sorted by turn, and keeps so many.
-func keepFirst(sorted []share, r share, most int) []share {
-	if len(sorted) == most && byTurn(r, sorted[most-1]) >= 0 {
-		return sorted
+// front returns the first so many lanes of a rank whose groups may take a worker.
+func (s *schedule) front(q *Queue, r rank, most int, now time.Time) (lanes []*dueLane) {
+	for l := range s.due.in(r) {
+		switch {
+		case len(lanes) >= most:
+			return lanes
+		case s.waitsBehindHold(l.lane):
+			s.due.remove(l.lane) // claimed brings it back.
+		case s.allowance(q, l, now) > 0:
+			lanes = append(lanes, l)
+		case r.failing && s.group(l.Group).inFlight == 0: // Those behind it have waited less, and are kept out too.
+			return lanes
+		}
 	}
-	at, _ := slices.BinarySearchFunc(sorted, r, byTurn)
-	return slices.Insert(sorted[:min(len(sorted), most-1)], at, r)
-}
-
-// waitsBehindHold reports that a control is holding back an earlier delivery of the lane's group, and would hold these too.
-func (s *schedule) waitsBehindHold(l lane, g *groupTurn) bool {
-	return l.Hold == "" && g.heldBy != "" && s.due.has(lane{l.Queue, l.Group, g.heldBy})
+	return lanes
 }
 
 func (s *schedule) reserve(r share, now time.Time) share {
 	g := s.group(r.Group)
 	s.due.remove(r.lane)
-	s.turn++
-	s.claiming, r.busy = true, g.inFlight > 0
-	g.turn, g.keptOutSince = s.turn, time.Time{}
+	s.claiming, r.busy, r.failing = true, g.inFlight > 0, g.failing
 	s.count(r, r.workers)
 	if r.hold != nil {
 		r.hold.probes += r.workers
 		r.hold.tried = now
 	}
 	return r
+}
+
+// claimed takes what a claim has found in a lane, and the workers that it has not needed.
+func (s *schedule) claimed(r share, t taken) {
+	unused := r.workers - len(t.deliveries)
+	s.due.note(r.lane, t.next, t.notBefore)
+	s.release(r, unused)
+	if r.hold == nil {
+		return
+	}
+	r.hold.probes -= unused
+	if s.group(r.Group).heldBy != "" && t.next == never { // Its group's other deliveries may have been waiting behind these.
+		s.due.note(lane{Queue: r.Queue, Group: r.Group}, 0, 0)
+	}
 }
 
 // release gives workers of a share back.
@@ -162,7 +161,10 @@ func (s *schedule) count(r share, workers int) {
 
 // forgetIdle drops what is known of groups and holds that have no deliveries left.
 func (s *schedule) forgetIdle(now time.Time) {
-	waiting := s.due.groups()
-	maps.DeleteFunc(s.groups, func(name string, g *groupTurn) bool { return g.inFlight == 0 && !waiting[name] })
+	waiting := map[string]bool{}
+	for l := range s.due.all {
+		waiting[l.Group] = true
+	}
+	maps.DeleteFunc(s.groups, func(name string, g *groupLoad) bool { return g.inFlight == 0 && !waiting[name] })
 	maps.DeleteFunc(s.holds, func(_ string, h *hold) bool { return h.probes == 0 && now.Sub(h.tried) > 2*longestHold })
 }

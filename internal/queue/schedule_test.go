@@ -1,8 +1,8 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -31,7 +31,7 @@ func (p *planner) add(name string, n int, failing bool) {
 	for i := range n {
 		group := fmt.Sprint(name, i)
 		p.due.note(lane{Group: group}, p.now.UnixMilli(), 0)
-		p.group(group).failing = failing
+		p.setFailing(lane{Group: group}, failing)
 	}
 }
 
@@ -125,22 +125,47 @@ func TestAFailingGroupGetsATurnBesideHealthyOnesThatNeverLetUp(t *testing.T) {
 	}
 }
 
-func TestLanesThatAreFarFromDueAreNotLookedAtAndNotMissed(t *testing.T) {
-	d, now := newDueLanes(), time.Unix(1_800_000_000, 0)
-	in := func(wait time.Duration) int64 { return now.Add(wait).UnixMilli() }
+func TestAPlanLooksAtFewLanesHoweverManyThereAre(t *testing.T) {
+	p := newPlanner(16)
+	p.add("failing", 1000, true)
+	p.fill("")
+	p.add("healthy", 1000, false)
 	for i := range 1000 {
+		p.due.note(lane{Group: fmt.Sprint("later", i)}, p.now.Add(time.Hour).UnixMilli(), 0)
+		p.due.note(lane{Group: fmt.Sprint("held", i), Hold: "breaker"}, 0, 0)
+	}
+	p.hold("breaker").notBefore = p.now.Add(time.Minute)
+	p.due.advance(p.now)
+	var firstKeptOut string
+	for l := range p.due.in(rank{failing: true}) {
+		firstKeptOut = cmp.Or(firstKeptOut, l.Group)
+	}
+	for name, g := range p.groups { // The schedule makes an entry for each group that it looks at.
+		if g.inFlight == 0 && name != firstKeptOut {
+			delete(p.groups, name)
+		}
+	}
+	shares, again := p.plan(p.queue, p.now, nil)
+	assert.Len(t, shares, 4)
+	assert.Equal(t, time.Minute, again)
+	assert.Less(t, len(p.groups), 30)
+}
+
+func TestALaneComesDueAtTheEarliestTimeThatWasNotedAndNotBeforeItsHint(t *testing.T) {
+	d, now := newDueLanes(func(lane) rank { return rank{} }), time.Unix(1_800_000_000, 0)
+	in := func(wait time.Duration) int64 { return now.Add(wait).UnixMilli() }
+	for i := range 100 {
 		d.note(lane{Group: fmt.Sprint(i)}, in(time.Hour+time.Duration(i)*time.Second), 0)
 	}
 	d.note(lane{Group: "hinted"}, 5, in(time.Minute))
-	d.note(lane{Group: "7"}, in(0), 0)
-	d.note(lane{Group: "7"}, in(time.Hour), 0)
-	due, next := d.at(now)
-	assert.Equal(t, map[lane]int64{{Group: "7"}: in(0)}, maps.Collect(due))
-	assert.Equal(t, time.Minute, next)
-	assert.Len(t, d.soon, 1)
-
-	d.remove(lane{Group: "7"})
-	due, next = d.at(now.Add(time.Minute))
-	assert.Equal(t, map[lane]int64{{Group: "hinted"}: 5}, maps.Collect(due), "a claim must look from its first delivery on")
-	assert.Equal(t, 59*time.Minute, next)
+	d.note(lane{Group: "70"}, in(0), 0)
+	d.note(lane{Group: "70"}, in(time.Hour), 0)
+	d.remove(lane{Group: "0"})
+	assert.Equal(t, time.Minute, d.advance(now))
+	assert.Equal(t, 59*time.Minute+time.Second, d.advance(now.Add(time.Minute)))
+	var due []string
+	for l := range d.in(rank{}) {
+		due = append(due, fmt.Sprint(l.Group, " ", l.from))
+	}
+	assert.Equal(t, []string{fmt.Sprint("70 ", in(0)), "hinted 5"}, due, "a claim must look from a lane's first delivery on")
 }
