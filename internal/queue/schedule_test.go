@@ -9,6 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
 // planner is a schedule whose claims take all that they are given, on a clock that the test moves.
@@ -125,6 +128,43 @@ func TestAFailingGroupGetsATurnBesideHealthyOnesThatNeverLetUp(t *testing.T) {
 	}
 }
 
+func TestAGroupIsNotStarvedByItsOwnAttemptThatHangs(t *testing.T) {
+	p := newPlanner(8)
+	p.add("failing", 1, true)
+	p.fill("")
+	p.add("slow", 6, false)
+	p.fill("")
+	p.now = p.now.Add(time.Minute)
+	p.attempted(p.held[0].lane, true)
+	p.endOldest()
+	assert.Zero(t, p.fill("failing"))
+}
+
+func TestAGroupGoesOnWhenItsLastHeldDeliveryHas(t *testing.T) {
+	for name, request := range map[string]*Request{"by a control": {}, "for a secret that it alone needs": nil} {
+		p, d := newPlanner(8), newDispatcher(nil)
+		d.served = map[string]*Queue{"": p.queue}
+		a := &attempt{claim: &claim{engine: &Engine{store: new(store.Store), dispatcher: d}, queue: p.queue, schedule: p.schedule}, request: request}
+		free := false
+		hold := &outcome.Hold{ID: name, Ready: func(chan<- struct{}) (bool, time.Duration) { return free, 0 }}
+		p.now = time.Now()
+		a.endProbe(Outcome{Hold: hold})
+		p.due.note(lane{Hold: holdID(hold)}, 0, 0)
+		p.due.note(lane{}, 0, 0)
+		if shares := p.claim(); request == nil {
+			assert.Len(t, shares, 1, name)
+			continue
+		}
+		require.Empty(t, p.held, name)
+
+		free = true
+		shares, _ := p.plan(p.queue, p.now, nil)
+		require.Len(t, shares, 1)
+		p.claimed(shares[0], taken{next: never})
+		assert.Contains(t, p.due.all, lane{})
+	}
+}
+
 func TestAPlanLooksAtFewLanesHoweverManyThereAre(t *testing.T) {
 	p := newPlanner(16)
 	p.add("failing", 1000, true)
@@ -146,7 +186,8 @@ func TestAPlanLooksAtFewLanesHoweverManyThereAre(t *testing.T) {
 		}
 	}
 	shares, again := p.plan(p.queue, p.now, nil)
-	assert.Len(t, shares, 4)
+	require.Len(t, shares, 4)
+	assert.Contains(t, shares[0].Group, "healthy")
 	assert.Equal(t, time.Minute, again)
 	assert.Less(t, len(p.groups), 30)
 }

@@ -35,6 +35,7 @@ func TestOnlyPublicAndAllowedAddressesMayBeDialled(t *testing.T) {
 	assert.True(t, may("10.1.2.3", "10.1.0.0/16"))
 	assert.True(t, may("::ffff:10.1.2.3", "10.1.0.0/16"))
 	assert.True(t, may("1.1.1.1", "10.1.0.0/16"), "allow takes nothing away")
+	assert.True(t, may("fe80::1%eth0", "fe80::/10"))
 	assert.False(t, may("10.2.0.0", "10.1.0.0/16"))
 }
 

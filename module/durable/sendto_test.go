@@ -108,6 +108,13 @@ func TestAHeaderWithASecretNeverReachesDeliver(t *testing.T) {
 		assertSignedWith(t, u.Hits(path)[0], "body", keys...)
 		assert.NotContains(t, fmt.Sprint(u.Hits(path)[0].Header), "whsec_", path)
 	}
+
+	p.admin("POST", "/retry/queues/q/pause")
+	p.enqueue("/last", "body", secrets...)
+	p.load("", queueTo(u.Addr, ""))
+	p.admin("POST", "/retry/queues/q/resume")
+	awaitHits(t, u, "/last", 1)
+	assert.NotContains(t, fmt.Sprint(u.Hits("/last")[0].Header), "whsec_", "nor once sign has been taken out")
 }
 
 func TestOneEventGoesToEachCustomerOnce(t *testing.T) {
@@ -160,7 +167,7 @@ func TestAGoneEndpointIsPausedOnEveryInstanceUntilAnOperatorResumesIt(t *testing
 		p.enqueue("/", body, to(u, "/"))
 		p.await(p.enqueue("/", `{"who":"other"}`, to(chat, "/other")), "state", "delivered")
 		assert.Len(t, u.Hits("/"), 1)
-		assert.EqualValues(t, 1, p.Metric("caddy_retry_queue_groups_paused", `name="q"`))
+		assert.InDelta(t, 1, p.Metric("caddy_retry_queue_groups_paused", `name="q"`), 0)
 		run := func(args ...string) string { return caddytest.Run(t, "", append(args, "--address", p.Admin)...).Stdout }
 		assert.Contains(t, run("retry-status"), "groups paused: 1")
 		assert.Regexp(t, `a&b \\x1b\[2J +paused +2 +0 +20`, run("retry-queue", "groups", "q"))
@@ -189,6 +196,6 @@ func TestACallersCallbackIsGuardedAndMayBeLeftOut(t *testing.T) {
 	p.await(p.enqueue("/", `{}`), "state", "delivered")
 	p.enqueue("/", `{"callback":"http://`+u.Addr+`/callback"}`)
 	assert.Equal(t, `["q.notify","forbidden_address"]`, p.Await("delivery is dead", 1)[0].Get("[name,reason]").Raw)
-	assert.EqualValues(t, 1, p.Metric("caddy_retry_queue_accepted_total", `name="q.notify"`))
+	assert.InDelta(t, 1, p.Metric("caddy_retry_queue_accepted_total", `name="q.notify"`), 0)
 	assert.Empty(t, u.Hits("/callback"))
 }

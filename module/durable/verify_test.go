@@ -62,7 +62,7 @@ func TestAForgerStoresNothingAndTakesNoPlace(t *testing.T) {
 	}
 	assert.Equal(t, "401 invalid_signature", summary(p.post("/", strings.Repeat("x", 2000))), "its body is not even looked at")
 	p.enqueue("/", event, fromStripe("hunter2", event))
-	assert.EqualValues(t, 16, p.Metric("caddy_retry_queue_unverified_total"))
+	assert.InDelta(t, 16, p.Metric("caddy_retry_queue_unverified_total"), 0)
 	assert.Less(t, len(p.Await("request is not verified", 5)), 10)
 	assert.NotContains(t, p.Log(), "hunter2")
 }
@@ -110,7 +110,8 @@ func TestAVerifiedRepeatIsKnownByItsEventAndPath(t *testing.T) {
 	assert.Equal(t, first, send("/a?again", "2", "e", "h", "Authorization: other", "Idempotency-Key: other"))
 	assert.NotEqual(t, first, send("/a", "1", "e", "second hook"))
 	assert.NotEqual(t, first, send("/b", "1", "e", "h"))
-	assert.NotEqual(t, send("/a", "1", "", "h", key), send("/a", "1", "", "h", key))
+	withoutID := send("/a", "1", "", "h", key)
+	assert.NotEqual(t, withoutID, send("/a", "1", "", "h", key))
 }
 
 func TestAnUnverifiedRequestCannotTakeTheKeyOfAVerifiedOne(t *testing.T) {
