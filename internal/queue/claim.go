@@ -79,6 +79,7 @@ type taken struct {
 	deliveries []*Delivery
 	next       int64 // nothing that is left in its lane is due earlier
 	notBefore  int64 // its group makes no attempt earlier
+	contended  bool  // another transaction has the rows that are due
 }
 
 func (c *claim) run() {
@@ -144,10 +145,10 @@ func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 	switch g := c.groups[r.Group]; {
 	case g.pausedAt.Valid:
 		return taken{next: never}, nil // The resume brings the lane back.
-	case g.heldUntil > now, g.failingSince.Valid && r.busy:
+	case g.heldUntil > now:
 		return taken{next: r.from, notBefore: g.heldUntil}, nil
-	case g.failingSince.Valid:
-		r.workers = 1
+	case g.failingSince.Valid && !r.failing: // It has been given workers that a failing group must not have, and is planned again.
+		return taken{next: r.from}, nil
 	}
 	t.deliveries, err = deliveries(tx, `WITH due AS MATERIALIZED (SELECT seq`+inLane(tx)+`AND due_at <= $6 ORDER BY due_at, seq LIMIT $7 + 0`+tx.SkipLocked()+`)
 		UPDATE retry_deliveries SET state = 'delivering', instance = $8, claim = $9, attempts = attempts + 1
@@ -163,6 +164,7 @@ func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 	}
 	t.next = never
 	_, err = tx.Get([]any{&t.next}, `SELECT due_at`+inLane(tx)+`ORDER BY due_at, seq LIMIT 1`, r.Queue, r.Group, r.Hold, r.from, c.damaged)
+	t.contended = len(t.deliveries) == 0 && t.next <= now
 	return t, err
 }
 
@@ -194,8 +196,8 @@ func (c *claim) readRequests(results []taken) {
 // start is called under the dispatcher's lock.
 func (c *claim) start(r share, t taken) {
 	e := c.engine
-	if now := e.store.Now(); len(t.deliveries) == 0 && max(t.next, t.notBefore) <= now.UnixMilli() && now.After(c.schedule.notBefore) {
-		c.schedule.notBefore = now.Add(10 * time.Millisecond) // Another transaction has the rows that are due.
+	if now := e.store.Now(); t.contended && now.After(c.schedule.notBefore) {
+		c.schedule.notBefore = now.Add(10 * time.Millisecond)
 	}
 	c.schedule.claimed(r, t)
 	e.claims.addUsers(c.token, len(t.deliveries))

@@ -24,13 +24,10 @@ func (s *schedule) setFailing(l lane, failing bool) {
 	}
 }
 
-// attempted takes the result of an attempt from a lane. After a failure, the group's wait for its turn begins anew.
+// attempted takes the result of an attempt from a lane. Its group goes behind those that have been waiting meanwhile.
 func (s *schedule) attempted(l lane, failed bool) {
-	g := s.group(l.Group)
-	if failed || g.failing {
-		g.failing = failed
-		s.due.sendBack(lane{Queue: l.Queue, Group: l.Group})
-	}
+	s.group(l.Group).failing = failed
+	s.due.sendBack(lane{Queue: l.Queue, Group: l.Group})
 }
 
 // waitsBehindHold reports that a control is holding back an earlier delivery of the lane's group, and would hold these too.

@@ -47,8 +47,8 @@ func (a *admission) checkShare(tx *store.Tx, u usage) error {
 		return nil
 	}
 	c, err := a.engine.crowd(tx, q.Name)
-	// A group that is alone counts as one of two, or it would be the average and take all.
-	if fewPlaces && a.group.pending > u.pending/max(2, c.pending) || fewBytes && a.group.bytes > held/max(2, c.holding) {
+	// The average counts one more group, which has yet to come. Otherwise a lone group, or several of one size, would take all.
+	if fewPlaces && a.group.pending > u.pending/(c.pending+1) || fewBytes && a.group.bytes > held/(c.holding+1) {
 		a.refusal = ErrGroupFull
 	}
 	return err

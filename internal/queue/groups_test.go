@@ -70,20 +70,29 @@ func TestAFailingGroupMakesOneAttemptAtATimeUntilOneSucceeds(t *testing.T) {
 	})
 }
 
-func TestAClaimHeedsAFailureThatItsInstanceHasNotHeardOf(t *testing.T) {
+func TestGroupsThatOnlyTheStoreKnowsToBeFailingTakeNoReservedWorker(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newGroupedRig(t, at)
-		r.acceptFor("a", 5)
-		r.exec(`INSERT INTO retry_groups (queue, group_name, failing_since) VALUES ('q', 'a', 1)`)
-		for busy, want := range map[bool]int{false: 1, true: 0} {
-			c := &claim{engine: r.Engine, queue: r.queue, damaged: []int64{}, shares: []share{{lane: lane{Queue: "q", Group: "a"}, workers: 3, busy: busy}}}
-			require.NoError(t, r.store.Write(func(tx *store.Tx) error {
-				require.NoError(t, c.readGroups(tx))
-				got, err := c.take(tx, c.shares[0])
-				assert.Len(t, got.deliveries, want)
-				return err
-			}))
+		r.queue.Concurrency = 4
+		r.serve()
+		for i := range 4 {
+			r.die("", Keys{Group: fmt.Sprint(i)})
 		}
+		r.eventually(func() (forgotten bool) {
+			r.dispatcher.change(func() {
+				r.dispatcher.schedules["q"].forgetIdle(time.Now())
+				forgotten = len(r.dispatcher.schedules["q"].groups) == 0
+			})
+			return forgotten
+		}, "the dispatcher has forgotten them")
+		for i := range 4 {
+			_, _, err := r.offer("hangs", Keys{Group: fmt.Sprint(i)})
+			require.NoError(t, err)
+		}
+		for range 3 {
+			r.next("hangs")
+		}
+		r.idle()
 	})
 }
 
@@ -286,6 +295,16 @@ func TestTheLastTenthOfAQueueIsForTheGroupsThatHaveLeast(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestGroupsOfOneSizeLeaveTheLastTenthToo(t *testing.T) {
+	r := newGroupedRig(t, storetest.SQLite(t))
+	r.queue.MaxPending = 40
+	for i := range 40 {
+		_, _, _ = r.offer("", Keys{Group: fmt.Sprint(i % 2)})
+	}
+	assert.EqualValues(t, 36, r.summary().Counts[Pending])
+	r.acceptFor("new", 1)
 }
 
 func TestGroupsAreListedWorstFirstWhateverTheirNames(t *testing.T) {

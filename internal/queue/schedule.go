@@ -52,20 +52,20 @@ type share struct {
 	workers int
 	hold    *hold // nil for a lane that has none
 	alone   bool  // it is the only probe of that hold
-	busy    bool  // its group has other workers
 	failing bool  // its group was known to be
 }
 
 // plan shares the free workers out among the lanes that can go. The one whose turn was longest ago comes first.
 // If there is nothing to claim, it says how soon there may be. wake is nudged if a hold gives way before that.
 func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares []share, again time.Duration) {
+	again = s.due.advance(now) // Lanes line up also while no worker is free, or they would lose their places to those that come back.
 	if s.claiming || s.inFlight >= q.Concurrency {
 		return nil, forever
 	}
 	if now.Before(s.notBefore) {
 		return nil, s.notBefore.Sub(now)
 	}
-	ready, again := s.ready(q, now, wake)
+	ready, opens := s.ready(q, now, wake)
 	each := max(1, (q.Concurrency-q.reserved()-s.inFlight)/max(1, len(ready)))
 	for _, l := range ready {
 		r := share{lane: l.lane, from: l.from, workers: min(each, s.allowance(q, l, now))}
@@ -77,15 +77,15 @@ func (s *schedule) plan(q *Queue, now time.Time, wake chan<- struct{}) (shares [
 			shares = append(shares, s.reserve(r, now))
 		}
 	}
-	return shares, again
+	return shares, min(again, opens)
 }
 
 // failingPerClaim keeps the writes for many groups that fail at once from standing in front of everybody else's.
 const failingPerClaim = 8
 
-// ready returns, in their turn, the lanes at the front of each rank that can go.
+// ready returns, in their turn, the lanes at the front of each rank that can go, and how soon a hold may give way.
 func (s *schedule) ready(q *Queue, now time.Time, wake chan<- struct{}) (ready []*dueLane, again time.Duration) {
-	again = s.due.advance(now)
+	again = forever
 	for r := range s.due.ranks {
 		most := q.Concurrency - s.inFlight
 		if r.failing {
@@ -123,9 +123,8 @@ func (s *schedule) front(q *Queue, r rank, most int, now time.Time) (lanes []*du
 }
 
 func (s *schedule) reserve(r share, now time.Time) share {
-	g := s.group(r.Group)
 	s.due.remove(r.lane)
-	s.claiming, r.busy, r.failing = true, g.inFlight > 0, g.failing
+	s.claiming, r.failing = true, s.group(r.Group).failing
 	s.count(r, r.workers)
 	if r.hold != nil {
 		r.hold.probes += r.workers

@@ -102,6 +102,18 @@ func TestNewGroupsWaitBehindThoseThatAreWaiting(t *testing.T) {
 	assert.GreaterOrEqual(t, turns, 10)
 }
 
+func TestAGroupThatHasWaitedGoesBeforeOneWhoseSlowAttemptHasJustEnded(t *testing.T) {
+	p := newPlanner(4)
+	p.add("slow", 4, false)
+	p.fill("")
+	p.now = p.now.Add(time.Second)
+	p.add("new", 1, false)
+	p.fill("")
+	p.attempted(p.held[0].lane, false)
+	p.endOldest()
+	assert.Equal(t, 1, p.fill("new"))
+}
+
 func TestManyFailingGroupsDoNotFillAClaim(t *testing.T) {
 	p := newPlanner(256)
 	p.add("dead", 100, true)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -33,10 +32,7 @@ type destination struct {
 var errNoRoute = errors.New("no directive in deliver answered the request")
 
 func newDestination(ctx caddy.Context, v *settings.QueueValues, verifier *webhook.Verifier, logger *zap.Logger) (d *destination, err error) {
-	d = &destination{verifier: verifier, secretHeaders: v.To.SecretHeaders}
-	if v.Notify != nil {
-		d.secretHeaders = slices.Concat(d.secretHeaders, v.Notify.Queue.To.SecretHeaders)
-	}
+	d = &destination{verifier: verifier, secretHeaders: v.SecretHeaders()}
 	for _, text := range v.To.Secrets {
 		d.secrets = append(d.secrets, message.NewLasting("sign", text, logger))
 	}
@@ -60,27 +56,38 @@ func newDestination(ctx caddy.Context, v *settings.QueueValues, verifier *webhoo
 
 // checkFixedSecrets finds at the load what would have every request refused.
 func (d *destination) checkFixedSecrets() error {
-	_, err := d.keys(nil, nil)
-	if errors.Is(err, errNoSecret) && slices.ContainsFunc(d.secrets, func(s *message.Lasting) bool { _, fixed := s.Fixed(); return !fixed }) {
-		return nil
+	var secrets []string
+	for _, template := range d.secrets {
+		secret, fixed := template.Fixed()
+		if !fixed {
+			secret = "whsec_AAAA" // A request may bring a good one.
+		}
+		secrets = append(secrets, secret)
 	}
+	_, err := signingKeys(secrets)
 	return err
 }
 
-var errNoSecret = errors.New("all the secrets are empty")
-
-// keys returns those of sign for a request. With an error, it still returns those that are good.
-func (d *destination) keys(r *http.Request, captured map[string]string) (keys [][]byte, err error) {
+// keys returns those of sign for a request.
+func (d *destination) keys(r *http.Request, captured map[string]string) ([][]byte, error) {
+	secrets := make([]string, len(d.secrets))
 	for i, template := range d.secrets {
-		secret := template.Fill(r, captured)
+		secrets[i] = template.Fill(r, captured)
+	}
+	return signingKeys(secrets)
+}
+
+// signingKeys leaves out the secrets that are empty. With an error, it still returns the keys of those that are good.
+func signingKeys(secrets []string) (keys [][]byte, err error) {
+	for i, secret := range secrets {
 		if key, bad := webhook.StandardKey(secret); bad == nil {
 			keys = append(keys, key)
 		} else if secret != "" {
 			err = fmt.Errorf("secret %d: %w", i+1, bad)
 		}
 	}
-	if err == nil && len(keys) == 0 && len(d.secrets) > 0 {
-		err = errNoSecret
+	if err == nil && len(keys) == 0 && len(secrets) > 0 {
+		err = errors.New("all the secrets are empty")
 	}
 	return keys, err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -89,6 +90,23 @@ func TestAnAttemptGoesWhereItsRequestSaidThoughThatPlaceholderIsGone(t *testing.
 		lines("retry_queue q {; send_to {url}?{query} {; allow 127.0.0.0/8; }; sign {secret}; }"))
 	p.await(p.enqueue("/", "a", "Who: ann"), "state", "delivered")
 	assertSignedWith(t, u.Hits("/ann")[0], "a", "ann")
+}
+
+func TestAFileThatIsBeingReplacedFailsNoAttemptAndNoNotice(t *testing.T) {
+	t.Parallel()
+	u, dir := caddytest.StartUpstream(t, ok), t.TempDir()
+	save := func(url, secret string) {
+		require.NoError(t, os.WriteFile(dir+"/url", []byte(url), 0o600))
+		require.NoError(t, os.WriteFile(dir+"/secret", []byte(secret), 0o600))
+	}
+	save("http://"+u.Addr+"\r\n", standardSecret("a")+"\n")
+	p := start(t, "", lines("retry_queue q {; send_to {file.%s/url}{path} {; allow 127.0.0.1; }; sign {file.%[1]s/secret}; "+
+		"notify delivered {; send_to {file.%[1]s/url} {; allow 127.0.0.1; }; }; }", dir))
+	save("", "")
+	p.enqueue("/in", "body")
+	awaitHits(t, u, "/", 1)
+	assertSignedWith(t, u.Hits("/in")[0], "body", "a")
+	assert.Contains(t, p.TryReload().Body, "all the secrets are empty")
 }
 
 func TestAHeaderWithASecretNeverReachesDeliver(t *testing.T) {
@@ -180,7 +198,7 @@ func TestAGoneEndpointIsPausedOnEveryInstanceUntilAnOperatorResumesIt(t *testing
 func TestAMistakeInPausingAGroupPausesNothing(t *testing.T) {
 	t.Parallel()
 	p := start(t, "", outbox("group_by {header.Customer}")+lines("retry_queue /plain plain {; deliver {; respond ok; }; }"))
-	for _, path := range []string{"q/pause?grup=a", "q/pause?group=a;b", "q/pause?group=%zz", "q/pause?group=a&group=b", "plain/pause?group=a"} {
+	for _, path := range []string{"q/pause?grup=a", "q/pause?group=a;b", "q/pause?group=%zz", "q/pause?group=a&group=b", "plain/pause?group=a", "q/redeliver?group=a"} {
 		assert.Equal(t, http.StatusBadRequest, p.admin("POST", "/retry/queues/"+path).Status, path)
 	}
 	assert.Equal(t, http.StatusOK, p.admin("POST", "/retry/queues/q/pause?group=").Status)

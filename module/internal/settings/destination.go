@@ -39,8 +39,6 @@ type Destination struct {
 	Headers []string
 	Allow   []netip.Prefix
 	Secrets []string
-	// SecretHeaders are the request headers that Secrets read.
-	SecretHeaders []string
 }
 
 // compile takes the name of the option that has the routes, and what stands before the names of the others in a fault.
@@ -58,20 +56,14 @@ func (s Sending) compile(check *option.Checker, routes Routes, routesName, prefi
 		check.Note(prefix+"sign", errors.New("want one or more secrets"))
 	}
 	for _, text := range s.Sign {
-		secret := spellOut(text)
-		d.Secrets = append(d.Secrets, secret)
-		for _, name := range Placeholders(secret) {
-			if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
-				d.SecretHeaders = append(d.SecretHeaders, http.CanonicalHeaderKey(header))
-			}
-		}
+		d.Secrets = append(d.Secrets, spellOut(text))
 	}
 	for _, name := range s.SendTo.Headers {
 		checkHeaderName(check, prefix+"send_to: headers", name, "X-Event-Type")
 		name = http.CanonicalHeaderKey(name)
 		d.Headers = append(d.Headers, name)
-		if slices.Contains(d.SecretHeaders, name) || slices.Contains(ofOneConnection, name) {
-			check.Refuse(prefix+"send_to: headers", name, "a header that neither holds a secret of sign nor belongs to a connection")
+		if slices.Contains(ofOneConnection, name) {
+			check.Refuse(prefix+"send_to: headers", name, "a header that does not belong to one connection")
 		}
 	}
 	for _, text := range s.SendTo.Allow {
@@ -85,3 +77,33 @@ func (s Sending) compile(check *option.Checker, routes Routes, routesName, prefi
 }
 
 var ofOneConnection = []string{"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+
+// SecretHeaders lists the request headers that the sign of the queue, or of its notices, reads.
+func (v *QueueValues) SecretHeaders() []string {
+	if v.Notify == nil {
+		return headersIn(v.To.Secrets...)
+	}
+	return headersIn(slices.Concat(v.To.Secrets, v.Notify.Queue.To.Secrets)...)
+}
+
+func headersIn(templates ...string) (headers []string) {
+	for _, name := range Placeholders(strings.Join(templates, " ")) {
+		if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
+			headers = append(headers, http.CanonicalHeaderKey(header))
+		}
+	}
+	return headers
+}
+
+// checkSecretHeaders refuses the options that would show one.
+func (v *QueueValues) checkSecretHeaders(check *option.Checker) {
+	for _, name := range v.SecretHeaders() {
+		shown := fmt.Errorf("the header %s holds a secret of sign, which this would give away", name)
+		if slices.Contains(v.To.Headers, name) {
+			check.Note("send_to: headers", shown)
+		}
+		if v.Groups != nil && slices.Contains(headersIn(v.Groups.Placeholder), name) {
+			check.Note("group_by", shown)
+		}
+	}
+}

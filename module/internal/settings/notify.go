@@ -61,17 +61,23 @@ type NotifyValues struct {
 }
 
 // compile is nil if the option is absent.
-func (n Notify) compile(check *option.Checker, of *Queue) *NotifyValues {
+func (n Notify) compile(check *option.Checker, of *QueueValues) *NotifyValues {
 	if n.IsZero() {
 		return nil
 	}
-	v := &NotifyValues{Queue: (&Queue{GroupBy: GroupBy{Placeholder: of.GroupBy.Placeholder}}).compileOptions(new(option.Checker))}
+	defaults := new(Queue)
+	if of.Groups != nil {
+		defaults.GroupBy.Placeholder = of.Groups.Placeholder
+	}
+	v := &NotifyValues{Queue: defaults.compileOptions(new(option.Checker))}
+	v.Queue.Concurrency = max(v.Queue.Concurrency, of.Concurrency) // There may be as many slow receivers of notices as of deliveries.
 	v.Queue.Name, v.Queue.To = of.Name+NoticeSuffix, n.Sending.compile(check, n.Routes, "notify", "notify: ")
 	for _, word := range n.Event {
 		event := strings.ToLower(word)
 		v.Events = append(v.Events, event)
 		if !slices.Contains([]string{"dead", "delivered", "paused"}, event) {
-			check.Refuse("notify", word, "dead, delivered or paused")
+			// The word is not quoted, since it may be a chat's secret URL.
+			check.Note("notify", errors.New("an event is not known; want dead, delivered or paused"))
 		}
 	}
 	if len(n.Event) == 0 {

@@ -152,7 +152,8 @@ func (q *Queue) Compile() (*QueueValues, error) {
 	check := new(option.Checker)
 	check.Note("name", CheckName(q.Name))
 	v := q.compileOptions(check)
-	v.To, v.Notify = q.Sending.compile(check, q.Deliver, "deliver", ""), q.Notify.compile(check, q)
+	v.To, v.Notify = q.Sending.compile(check, q.Deliver, "deliver", ""), q.Notify.compile(check, v)
+	v.checkSecretHeaders(check)
 	return v, check.Err()
 }
 

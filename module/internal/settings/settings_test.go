@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -116,7 +117,10 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 		queue("notify {; send_to http://a {; headers X; }; }"):          `a notice has none of the request's headers`,
 		queue("notify {; send_to ftp://a/hunter2; }"):                   `notify: send_to: want a URL`,
 		site("retry_queue q {; send_to {host} {; allow everyone; }; }"): `want an IP address or a range`,
-		site("retry_queue q {; send_to {host} {; headers secret; }; sign {header.Secret}; }"):                          `neither holds a secret of sign`,
+		site("retry_queue q {; send_to {host} {; headers secret; }; sign {header.Secret}; }"):                          `send_to: headers: the header Secret holds a secret of sign`,
+		queue("group_by {header.S}; notify {; sign {header.s}; respond ok; }"):                                         `group_by: the header S holds a secret of sign`,
+		queue("notify https://chat/hunter2"):                                                                           `an event is not known`,
+		queue("sign whsec_{header.Key}"):                                                                               ``,
 		site("retry_queue q {; send_to {host}; notify {; respond ok; }; }; retry_queue q.notify {; send_to {host}; }"): `two different queues are called "q.notify"`,
 		site("retry_queue q"):                          `with a handler such as reverse_proxy, at Caddyfile:2`,
 		site("retry_queue {; }"):                       `want one name`,
@@ -141,6 +145,19 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 		} else if assert.ErrorContains(t, err, want, text) {
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
+	}
+}
+
+func TestNoticesHaveAQueuesDefaultsAndNoFewerWorkersThanItsDeliveries(t *testing.T) {
+	for workers, want := range map[string]int64{"2": 16, "256": 256} {
+		var q settings.Queue
+		require.NoError(t, json.Unmarshal([]byte(`{"name": "q", "send_to": "{host}", "concurrency": `+workers+`, "keep": "1s",
+			"group_by": {"placeholder": "{host}", "pause_on": 410}, "notify": {"send_to": "{host}"}}`), &q))
+		v, err := q.Compile()
+		require.NoError(t, err)
+		assert.Equal(t, want, v.Notify.Queue.Concurrency)
+		assert.Equal(t, 24*time.Hour, v.Notify.Queue.Keep)
+		assert.Empty(t, v.Notify.Queue.Groups.PauseOn)
 	}
 }
 

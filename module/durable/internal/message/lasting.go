@@ -3,7 +3,6 @@ package message
 import (
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -13,24 +12,26 @@ import (
 )
 
 // Lasting is an option that each attempt fills in, with the values that its placeholders had when the request was accepted.
-// Only {env.*} and {file.*} are those of the attempt's own time, since they belong to the configuration.
+// {env.*} and {file.*} belong to the configuration. They are read when that is loaded, so a file that is being replaced fails no attempt.
 type Lasting struct {
 	text string
-	// ofRequest has a template for each of the other placeholders, by its name.
-	ofRequest map[string]*Template
+	// Each placeholder is in one of these, by its name.
+	ofConfiguration map[string]string
+	ofRequest       map[string]*Template
 }
 
 // NewLasting takes the option's name and value.
 func NewLasting(option, text string, logger *zap.Logger) *Lasting {
-	l := &Lasting{text: text, ofRequest: map[string]*Template{}}
-	for _, name := range slices.DeleteFunc(settings.Placeholders(text), isOfConfiguration) {
-		l.ofRequest[name] = NewTemplate(option, "{"+name+"}", logger)
+	l := &Lasting{text, map[string]string{}, map[string]*Template{}}
+	for _, name := range settings.Placeholders(text) {
+		if strings.HasPrefix(name, "env.") || strings.HasPrefix(name, "file.") {
+			value, _ := caddy.NewReplacer().GetString(name)
+			l.ofConfiguration[name] = strings.Trim(value, " \t\r\n\ufeff") // An editor may have put these around it.
+		} else {
+			l.ofRequest[name] = NewTemplate(option, "{"+name+"}", logger)
+		}
 	}
 	return l
-}
-
-func isOfConfiguration(name string) bool {
-	return strings.HasPrefix(name, "env.") || strings.HasPrefix(name, "file.")
 }
 
 // Fixed returns its value if no request has a say in that.
@@ -50,10 +51,10 @@ func (l *Lasting) Capture(r *http.Request, into map[string]string) {
 
 // Fill asks r, unless that is nil, for a value that was not captured.
 func (l *Lasting) Fill(r *http.Request, captured map[string]string) string {
-	text, _ := caddy.NewReplacer().ReplaceFunc(l.text, func(name string, ofConfiguration any) (any, error) {
+	text, _ := caddy.NewEmptyReplacer().ReplaceFunc(l.text, func(name string, _ any) (any, error) {
 		template := l.ofRequest[name]
 		if template == nil {
-			return ofConfiguration, nil
+			return l.ofConfiguration[name], nil
 		}
 		value, known := captured[name]
 		if !known && r != nil {
@@ -61,11 +62,8 @@ func (l *Lasting) Fill(r *http.Request, captured map[string]string) string {
 		}
 		return value, nil
 	})
-	return trimAsSaved(text)
+	return text
 }
-
-// trimAsSaved takes off what an editor or a shell may have put around a value.
-func trimAsSaved(text string) string { return strings.Trim(text, " \t\r\n\ufeff") }
 
 // FixedSecret is for a secret that a request must have no say in. Its error does not quote it.
 func FixedSecret(text string) (string, error) {

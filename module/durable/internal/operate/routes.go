@@ -115,6 +115,9 @@ func onDelivery(do func(e *queue.Engine, name, id string) (*queue.Delivery, erro
 }
 
 func redeliverDead(e *queue.Engine, r *http.Request) (any, error) {
+	if r.URL.Query().Has("group") { // It must not pass for a filter.
+		return nil, badRequest("group: %q is not accepted; this redelivers the dead of all groups", r.FormValue("group"))
+	}
 	n, err := e.RedeliverDead(r.Context(), r.PathValue("name"))
 	if err != nil {
 		err = fmt.Errorf("%d were redelivered, and the rest are still dead: %w", n, err)
