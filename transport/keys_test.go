@@ -335,6 +335,22 @@ func TestADeadKeysAnswerDoesNotHideThatAnotherOnlyRests(t *testing.T) {
 	}
 }
 
+func TestARequestThatHasHadA429IsNotUsedToTryADeadKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := withKeys(t, "abc", poolSetup{})
+		p.set("a", revoked)
+		p.posts(12)
+		if p.posts(1) == "c" { // The next request is to start at c.
+			p.posts(1)
+		}
+		assert.Equal(t, credential.State("out"), p.states()[0])
+		time.Sleep(time.Hour)
+		p.set("bc", restFor(100))
+		assert.Equal(t, 429, p.post("").status)
+		assert.Equal(t, "cb", p.hits())
+	})
+}
+
 func TestAPoolOfOneRetriesA429WithoutAHintAsNoPoolWould(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := withKeys(t, "a", poolSetup{})
