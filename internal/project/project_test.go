@@ -31,6 +31,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"transport":        heavy,
 		"internal/queue":   heavy,
 		"internal/dedupe":  heavy,
+		"internal/webhook": append([]string{root + "/internal/store"}, heavy...),
 		"module":           {"modernc.org/sqlite", "github.com/riverqueue/", root + "/internal/store"},
 		"internal/outcome": heavy,
 		"internal/option":  {root + "/module", root + "/caddyfile", root + "/transport"},
