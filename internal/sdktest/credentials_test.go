@@ -28,10 +28,10 @@ func forValue(header, value string, theirs, others http.HandlerFunc) http.Handle
 	}
 }
 
-func (m *mock) count(header string) map[string]int {
+func (m *mock) countByAuthorization() map[string]int {
 	counts := map[string]int{}
 	for _, h := range m.hits() {
-		for _, value := range h.Header.Values(header) {
+		for _, value := range h.Header.Values("Authorization") {
 			counts[value]++
 		}
 	}
@@ -58,7 +58,7 @@ func TestAKeyThatIsOfNoUseDropsOutOfThePool(t *testing.T) {
 		for range 10 {
 			require.NoError(t, complete(t, client), name)
 		}
-		assert.Equal(t, map[string]int{"Bearer key-1": c.hits, "Bearer key-2": 10}, api.count("Authorization"), name)
+		assert.Equal(t, map[string]int{"Bearer key-1": c.hits, "Bearer key-2": 10}, api.countByAuthorization(), name)
 	}
 }
 
@@ -81,7 +81,7 @@ func TestAConversationKeepsToOneKeyUntilThatIsSpent(t *testing.T) {
 	require.Len(t, keys, 5)
 	assert.Equal(t, slices.Repeat(keys[:1], 4), keys[:4])
 	assert.ElementsMatch(t, []string{"key-1", "key-2"}, keys[3:])
-	assert.Empty(t, api.count("Authorization"))
+	assert.Empty(t, api.countByAuthorization())
 }
 
 const teams = "Keys, a second provider, and a quota for each team"
@@ -104,8 +104,8 @@ func TestATeamHasOneQuotaHoweverManyKeysThereAre(t *testing.T) {
 	}
 	assert.Eventually(t, func() bool { return len(first.hits())+len(second.hits()) >= 7 }, 20*time.Second, 10*time.Millisecond)
 	assert.NoError(t, complete(t, newOpenAI(url, "support")))
-	assert.Equal(t, map[string]int{"Bearer key-1": 3, "Bearer key-2": 3}, first.count("Authorization"))
-	assert.Equal(t, map[string]int{"Bearer groq-key": 2}, second.count("Authorization"))
+	assert.Equal(t, map[string]int{"Bearer key-1": 3, "Bearer key-2": 3}, first.countByAuthorization())
+	assert.Equal(t, map[string]int{"Bearer groq-key": 2}, second.countByAuthorization())
 	close(release)
 	calls.Wait()
 }
@@ -115,7 +115,7 @@ func TestARequestLeavesAProviderThatHasNoKeyForIt(t *testing.T) {
 	for name, failure := range map[string]http.HandlerFunc{"limited": rateLimit("20"), "spent": noCredit, "revoked": answer(401, "{}")} {
 		first, second := newMock(t, failure), newMock(t, completion)
 		require.NoError(t, complete(t, newOpenAI(load(t, "credentials.md", teams).serve(t, first, second), "search")), name)
-		assert.Equal(t, map[string]int{"Bearer key-1": 1, "Bearer key-2": 1}, first.count("Authorization"), name)
+		assert.Equal(t, map[string]int{"Bearer key-1": 1, "Bearer key-2": 1}, first.countByAuthorization(), name)
 		assert.Contains(t, second.hits()[0].body, `"model":"groq-model"`, name)
 	}
 }
@@ -130,7 +130,7 @@ func TestAnSDKWorksThroughOAuth2AndARevokedToken(t *testing.T) {
 	for range 3 {
 		require.NoError(t, complete(t, client))
 	}
-	assert.Equal(t, map[string]int{"Bearer t1": 2, "Bearer t2": 2}, api.count("Authorization"))
+	assert.Equal(t, map[string]int{"Bearer t1": 2, "Bearer t2": 2}, api.countByAuthorization())
 
 	require.Len(t, issuer.hits(), 2)
 	asked := issuer.hits()[0]
