@@ -235,6 +235,35 @@ func TestADeliveryDiesWhenItHasBeenPausedForKeepDead(t *testing.T) {
 	})
 }
 
+func TestALaterFailureOrPauseShortensNoHintAndNoPause(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		r := newGroupedRig(t, at)
+		r.acceptFor("a", 1)
+		for _, hint := range []time.Duration{time.Hour, time.Minute, 0} {
+			require.NoError(t, r.store.Write(func(tx *store.Tx) error {
+				_, err := r.tellGroup(tx, r.queue, &Delivery{Group: "a"}, verdict{failed: true, hint: hint, attempt: new(Attempt)})
+				return err
+			}))
+		}
+		assert.WithinDuration(t, time.Now().Add(time.Hour), r.group("a").HeldUntil, patience)
+
+		r.exec(`UPDATE retry_groups SET paused_at = 1`)
+		require.NoError(t, r.SetGroupPaused("q", "a", true))
+		assert.Equal(t, 1, r.rows(`retry_groups WHERE paused_at = 1`))
+	})
+}
+
+func TestASweepSparesADeliveryWhoseGroupWasResumedMeanwhile(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		r := newGroupedRig(t, at)
+		require.NoError(t, r.SetGroupPaused("q", "a", true))
+		seen := r.await(r.acceptFor("a", 1), Pending)
+		require.NoError(t, r.SetGroupPaused("q", "a", false))
+		require.NoError(t, (&groupSweeper{engine: r.Engine}).end(r.queue, seen, time.Now().Add(time.Hour).UnixMilli()))
+		assert.Equal(t, GroupSummary{Name: "a", Pending: 1}, r.group("a"))
+	})
+}
+
 func TestAGroupThatIsGoneLeavesNoRows(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		r := newGroupedRig(t, at)
