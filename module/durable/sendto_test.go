@@ -203,6 +203,8 @@ func TestAMistakeInPausingAGroupPausesNothing(t *testing.T) {
 	}
 	assert.Equal(t, http.StatusOK, p.admin("POST", "/retry/queues/q/pause?group=").Status)
 	assert.Equal(t, `[false,false]`, gjson.Get(p.Ask("/retry/queues"), "#.paused").Raw)
+	assert.Equal(t, p.Ask("/retry/queues/q/groups"), p.Ask("/retry/queues/q/groups?after=-1"))
+	assert.Equal(t, http.StatusOK, p.admin("GET", "/retry/queues/q/deliveries?after=-1").Status)
 	assert.Equal(t, `[["",true]]`, gjson.Get(p.Ask("/retry/queues/q/groups"), "groups.#.[group,paused]").Raw)
 }
 

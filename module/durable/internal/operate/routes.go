@@ -89,10 +89,10 @@ func listDeliveries(e *queue.Engine, r *http.Request) (any, error) {
 
 func cursorIn(r *http.Request) (int64, error) {
 	after, err := strconv.ParseInt(cmp.Or(r.FormValue("after"), "0"), 10, 64)
-	if err != nil || after < 0 {
+	if err != nil {
 		return 0, badRequest("after: %q is not accepted; want the next of the last page", r.FormValue("after"))
 	}
-	return after, nil
+	return max(0, after), nil
 }
 
 func badRequest(format, value string) error {
