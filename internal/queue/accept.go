@@ -65,7 +65,7 @@ type admission struct {
 }
 
 func (e *Engine) newAdmission(q *Queue, request *Request, keys Keys) *admission {
-	keys.Group = Storable(keys.Group)
+	keys.Group = storedText(keys.Group)
 	return &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
 }
 

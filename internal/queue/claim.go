@@ -158,7 +158,8 @@ func (c *claim) take(tx *store.Tx, r share) (t taken, err error) {
 		return t, err
 	}
 	slices.SortFunc(t.deliveries, func(a, b *Delivery) int { return cmp.Or(cmp.Compare(a.dueAt.V, b.dueAt.V), cmp.Compare(a.seq, b.seq)) })
-	if len(t.deliveries) == r.workers && c.queue.Groups == nil { // A queue then has more as a rule, and one of many groups has not.
+	// A lane that has filled its share usually has more. That of a group usually has not, and would waste its next turn.
+	if len(t.deliveries) == r.workers && c.queue.Groups == nil {
 		t.next = t.deliveries[r.workers-1].dueAt.V
 		return t, nil
 	}

@@ -90,11 +90,11 @@ func (r *Record) setLabel(name, value string) {
 	if r.Labels == nil {
 		r.Labels = map[string]string{}
 	}
-	r.Labels[name] = Storable(value)
+	r.Labels[name] = storedText(value)
 }
 
-// Storable is a group or a label as it is stored: up to 256 bytes of text that both databases take.
-func Storable(value string) string {
+// storedText is a group or a label as it is stored: up to 256 bytes of text that both databases take.
+func storedText(value string) string {
 	const longest, unknown = 256, "\uFFFD"
 	text := strings.ReplaceAll(strings.ToValidUTF8(value[:min(len(value), 2*longest)], unknown), "\x00", unknown)
 	return strings.ToValidUTF8(text[:min(len(text), longest)], "")

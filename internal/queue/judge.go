@@ -21,7 +21,7 @@ type verdict struct {
 	reason policy.Reason // if it has ended
 
 	attempt *Attempt      // nil if nothing was sent
-	failed  bool          // the attempt has, and was not merely cut off by a stop
+	failed  bool          // an attempt was made and has failed; one that a stop cut off has not
 	hint    time.Duration // how long its answer asks to wait
 	policy  string
 	start   time.Time // zero if neither that nor the policy has changed

@@ -30,7 +30,7 @@ type Notices struct {
 	Events []Event
 	// Wanted reports whether a notice has anywhere to go. It runs inside a transaction, and must be quick.
 	Wanted func(*Request) bool
-	// Stored is called for each notice that has been.
+	// Stored is called once for each notice, after its transaction has committed.
 	Stored func()
 }
 

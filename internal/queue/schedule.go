@@ -52,7 +52,7 @@ type share struct {
 	workers int
 	hold    *hold // nil for a lane that has none
 	alone   bool  // it is the only probe of that hold
-	failing bool  // its group was known to be
+	failing bool  // its group was known to be failing when it was planned
 }
 
 // plan shares the free workers out among the lanes that can go. The one whose turn was longest ago comes first.

@@ -88,12 +88,12 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 		if repeat {
 			message.DropCookies(response)
 		}
-		w.Header().Set("Retry-Delivery-Id", delivery.ID)
+		w.Header().Set(queue.IDHeader, delivery.ID)
 		return message.Replay(w, r, response)
 	case delivery.State != queue.Dead:
 		return a.acknowledge(w, r, delivery)
 	}
-	w.Header().Set("Retry-Delivery-Id", delivery.ID)
+	w.Header().Set(queue.IDHeader, delivery.ID)
 	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return storeUnavailable.Write(w, r)
 	}

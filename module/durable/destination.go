@@ -24,7 +24,7 @@ type destination struct {
 	poster *poster           // nil without it
 
 	verifier *webhook.Verifier // nil without verify
-	secrets  []*message.Lasting
+	secrets  []*message.CapturedTemplate
 	// secretHeaders are the request's headers that hold a secret of the queue or of its notices.
 	secretHeaders []string
 }
@@ -34,7 +34,7 @@ var errNoRoute = errors.New("no directive in deliver answered the request")
 func newDestination(ctx caddy.Context, v *settings.QueueValues, verifier *webhook.Verifier, logger *zap.Logger) (d *destination, err error) {
 	d = &destination{verifier: verifier, secretHeaders: v.SecretHeaders()}
 	for _, text := range v.To.Secrets {
-		d.secrets = append(d.secrets, message.NewLasting("sign", text, logger))
+		d.secrets = append(d.secrets, message.NewCapturedTemplate("sign", text, logger))
 	}
 	if err := d.checkFixedSecrets(); err != nil {
 		return nil, fmt.Errorf("sign: %w", err)
@@ -122,8 +122,10 @@ func (d *destination) hasAddress(captured map[string]string) bool {
 
 // check says why a request with these values could never be sent.
 func (d *destination) check(captured map[string]string) *outcome.Refusal {
-	if _, err := webhook.ParseURL(d.url(captured)); d.poster != nil && err != nil {
-		return &noURL
+	if d.poster != nil {
+		if _, err := webhook.ParseURL(d.url(captured)); err != nil {
+			return &noURL
+		}
 	}
 	if _, err := d.keys(nil, captured); err != nil {
 		return &noSigningSecret

@@ -18,14 +18,14 @@ import (
 
 // poster is send_to. Its receivers are strangers, so they get only the headers that are listed.
 type poster struct {
-	url     *message.Lasting
+	url     *message.CapturedTemplate
 	headers []string
 	client  *webhook.Client
 }
 
 func newPoster(v *settings.QueueValues, logger *zap.Logger) (*poster, error) {
 	p := &poster{
-		url:     message.NewLasting("send_to", v.To.URL, logger),
+		url:     message.NewCapturedTemplate("send_to", v.To.URL, logger),
 		headers: slices.Concat([]string{"Content-Type", "Content-Encoding"}, queue.StampHeaders, v.To.Headers),
 		client:  webhook.NewClient(v.To.Allow, int(v.Concurrency), v.AttemptTimeout),
 	}

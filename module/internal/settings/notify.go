@@ -11,8 +11,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/config"
 )
 
-// NoticeSuffix follows a queue's name in that of the queue of its notices.
-const NoticeSuffix = ".notify"
+// noticeSuffix follows a queue's name in that of the queue of its notices.
+const noticeSuffix = ".notify"
 
 // Notify is the JSON form of a queue's notify.
 type Notify struct {
@@ -71,7 +71,7 @@ func (n Notify) compile(check *option.Checker, of *QueueValues) *NotifyValues {
 	}
 	v := &NotifyValues{Queue: defaults.compileOptions(new(option.Checker))}
 	v.Queue.Concurrency = max(v.Queue.Concurrency, of.Concurrency) // There may be as many slow receivers of notices as of deliveries.
-	v.Queue.Name, v.Queue.To = of.Name+NoticeSuffix, n.Sending.compile(check, n.Routes, "notify", "notify: ")
+	v.Queue.Name, v.Queue.To = of.Name+noticeSuffix, n.Sending.compile(check, n.Routes, "notify", "notify: ")
 	for _, word := range n.Event {
 		event := strings.ToLower(word)
 		v.Events = append(v.Events, event)

@@ -11,50 +11,50 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
-// Lasting is an option that each attempt fills in, with the values that its placeholders had when the request was accepted.
+// CapturedTemplate is an option that each attempt fills in, with the values that its placeholders had when the request was accepted.
 // {env.*} and {file.*} belong to the configuration. They are read when that is loaded, so a file that is being replaced fails no attempt.
-type Lasting struct {
+type CapturedTemplate struct {
 	text string
 	// Each placeholder is in one of these, by its name.
 	ofConfiguration map[string]string
 	ofRequest       map[string]*Template
 }
 
-// NewLasting takes the option's name and value.
-func NewLasting(option, text string, logger *zap.Logger) *Lasting {
-	l := &Lasting{text, map[string]string{}, map[string]*Template{}}
+// NewCapturedTemplate takes the option's name and value.
+func NewCapturedTemplate(option, text string, logger *zap.Logger) *CapturedTemplate {
+	c := &CapturedTemplate{text, map[string]string{}, map[string]*Template{}}
 	for _, name := range settings.Placeholders(text) {
 		if strings.HasPrefix(name, "env.") || strings.HasPrefix(name, "file.") {
 			value, _ := caddy.NewReplacer().GetString(name)
-			l.ofConfiguration[name] = strings.Trim(value, " \t\r\n\ufeff") // An editor may have put these around it.
+			c.ofConfiguration[name] = strings.Trim(value, " \t\r\n\ufeff") // An editor may have put these around it.
 		} else {
-			l.ofRequest[name] = NewTemplate(option, "{"+name+"}", logger)
+			c.ofRequest[name] = NewTemplate(option, "{"+name+"}", logger)
 		}
 	}
-	return l
+	return c
 }
 
 // Fixed returns its value if no request has a say in that.
-func (l *Lasting) Fixed() (text string, fixed bool) {
-	if len(l.ofRequest) > 0 {
+func (c *CapturedTemplate) Fixed() (text string, fixed bool) {
+	if len(c.ofRequest) > 0 {
 		return "", false
 	}
-	return l.Fill(nil, nil), true
+	return c.Fill(nil, nil), true
 }
 
 // Capture adds the values of its placeholders to those that are stored with r.
-func (l *Lasting) Capture(r *http.Request, into map[string]string) {
-	for name, template := range l.ofRequest {
+func (c *CapturedTemplate) Capture(r *http.Request, into map[string]string) {
+	for name, template := range c.ofRequest {
 		into[name], _ = template.Fill(r)
 	}
 }
 
 // Fill asks r, unless that is nil, for a value that was not captured.
-func (l *Lasting) Fill(r *http.Request, captured map[string]string) string {
-	text, _ := caddy.NewEmptyReplacer().ReplaceFunc(l.text, func(name string, _ any) (any, error) {
-		template := l.ofRequest[name]
+func (c *CapturedTemplate) Fill(r *http.Request, captured map[string]string) string {
+	text, _ := caddy.NewEmptyReplacer().ReplaceFunc(c.text, func(name string, _ any) (any, error) {
+		template := c.ofRequest[name]
 		if template == nil {
-			return l.ofConfiguration[name], nil
+			return c.ofConfiguration[name], nil
 		}
 		value, known := captured[name]
 		if !known && r != nil {
@@ -67,7 +67,7 @@ func (l *Lasting) Fill(r *http.Request, captured map[string]string) string {
 
 // FixedSecret is for a secret that a request must have no say in. Its error does not quote it.
 func FixedSecret(text string) (string, error) {
-	secret, fixed := NewLasting("", text, zap.NewNop()).Fixed()
+	secret, fixed := NewCapturedTemplate("", text, zap.NewNop()).Fixed()
 	if !fixed {
 		return "", errors.New("only {env.*} and {file.*} can stand in it; put one that has braces of its own in either")
 	}
