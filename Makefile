@@ -11,6 +11,8 @@ build:
 	go build -o bin/caddy-retry ./cmd/caddy-retry
 
 run: build
+	go build -o bin/demo ./internal/demo
+	bin/demo &
 	bin/caddy-retry run --config Caddyfile.example --adapter caddyfile
 
 test:

@@ -26,6 +26,9 @@ const (
 	TooLarge State = "too_large" // it was answered, but the answer is not stored
 )
 
+// States lists them.
+var States = []State{Unknown, Running, Answered, TooLarge}
+
 // Keys is the idempotency keys in one store.
 type Keys struct {
 	store *store.Store
@@ -58,7 +61,10 @@ type Request struct {
 	// ID is the hash of the name, the caller and the key.
 	ID           string
 	Fingerprint  store.Fingerprint
+	Labels       store.Labels
 	TTL, MaxWait time.Duration
+	// KeepUnknown takes the place of TTL if the outcome is unknown.
+	KeepUnknown time.Duration
 	// RerunUnknown says that an unknown outcome may run again.
 	RerunUnknown bool
 }
@@ -93,9 +99,17 @@ func (k *Keys) look(r Request) (f Finding, free bool, err error) {
 	})
 	if f.State == Answered && errors.Is(err, store.ErrDamaged) { // The request has run, and no later try will tell with what result.
 		k.store.Log.Error("a stored answer is damaged", "name", r.Name, "id", r.ID)
+		k.loseAnswer(r.ID)
 		return Finding{State: Unknown}, false, nil
 	}
 	return f, free, err
+}
+
+// loseAnswer lets an operator find and settle a key whose answer is damaged.
+func (k *Keys) loseAnswer(id string) {
+	_ = k.store.Write(func(tx *store.Tx) error { // If this fails, the next repeat tries again.
+		return tx.Exec(`UPDATE retry_keys SET state = 'unknown', cause = 'its stored answer is damaged' WHERE id = $1 AND state = 'answered'`, id)
+	})
 }
 
 func (k *Keys) read(r Request) (f Finding, free bool, err error) {
@@ -132,13 +146,14 @@ func (k *Keys) take(r Request, reused bool) (Finding, error) {
 	k.runs.Store(run.token, true)
 	var taken int64
 	err := k.store.Write(func(tx *store.Tx) (err error) {
-		taken, err = tx.Count(`INSERT INTO retry_keys (id, name, fingerprint, state, run, instance, ttl)
-			VALUES ($1, $2, $3, 'running', $4, $5, $6)
+		taken, err = tx.Count(`INSERT INTO retry_keys (id, name, fingerprint, state, run, instance, ttl, claimed_at, keep_unknown, labels)
+			VALUES ($1, $2, $3, 'running', $4, $5, $6, $7, $11, $12)
 			ON CONFLICT (id) DO UPDATE
-			SET fingerprint = $3, state = 'running', run = $4, instance = $5, ttl = $6, expires_at = NULL, sealed = NULL
+			SET fingerprint = $3, state = 'running', run = $4, instance = $5, ttl = $6, expires_at = NULL, sealed = NULL,
+				claimed_at = $7, keep_unknown = $11, labels = $12, cause = ''
 			WHERE retry_keys.expires_at <= $7 OR ($8 AND retry_keys.state = 'unknown' AND retry_keys.fingerprint IN ($9, $10))`,
 			r.ID, r.Name, k.store.HashToKeep(r.Fingerprint), run.token, k.store.Instance(), r.TTL.Milliseconds(), k.store.Now().UnixMilli(),
-			r.RerunUnknown, r.Fingerprint.Exact, r.Fingerprint.Form)
+			r.RerunUnknown, r.Fingerprint.Exact, r.Fingerprint.Form, r.KeepUnknown.Milliseconds(), encodeLabels(r.Labels))
 		if err != nil || taken == 0 || !reused {
 			return err
 		}
@@ -149,27 +164,4 @@ func (k *Keys) take(r Request, reused bool) (Finding, error) {
 		return Finding{State: Running}, err
 	}
 	return Finding{Run: run}, nil
-}
-
-// Free forgets a key, so that its request may run again. It returns the state that the key had,
-// which is empty if there was none. A key that is Running stays.
-func (k *Keys) Free(name, id string) (state State, err error) {
-	err = k.store.Write(func(tx *store.Tx) error {
-		state = ""
-		_, err := tx.Get([]any{&state}, `SELECT state FROM retry_keys WHERE id = $1 AND name = $2`+tx.ForUpdate(), id, name)
-		if err != nil || state == "" || state == Running {
-			return err
-		}
-		return tx.Exec(`DELETE FROM retry_keys WHERE id = $1`, id)
-	})
-	return state, err
-}
-
-// Unsettled counts the keys of a name whose outcome is unknown.
-func (k *Keys) Unsettled(name string) (n int64, err error) {
-	err = k.store.Read(func(tx *store.Tx) error {
-		_, err := tx.Get([]any{&n}, `SELECT count(*) FROM retry_keys WHERE state = 'unknown' AND name = $1`, name)
-		return err
-	})
-	return n, err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
-var payment = Request{Name: "n", ID: "id", Fingerprint: store.Fingerprint{Exact: "10 euros"}, TTL: time.Hour, MaxWait: time.Minute}
+var payment = Request{Name: "n", ID: "id", Fingerprint: store.Fingerprint{Exact: "10 euros"}, TTL: time.Hour, KeepUnknown: time.Hour, MaxWait: time.Minute}
 
 func open(t *testing.T, at store.Location, orphans *atomic.Int32) *Keys {
 	t.Helper()
@@ -67,7 +67,7 @@ func TestADeadInstancesClaimIsUnknownUntilItSpeaks(t *testing.T) {
 		var orphans atomic.Int32
 		frozen, other := open(t, at, &orphans), open(t, at, &orphans)
 		run := claim(t, frozen, payment).Run
-		state, err := other.Free("n", "id")
+		state, err := other.Free("n", "id", Unknown, Answered)
 		assert.Equal(t, Running, state, err)
 		exec(t, other, `UPDATE retry_keys SET instance = 'taken for dead'`)
 		assert.Equal(t, Finding{State: Unknown}, claim(t, other, payment))
@@ -85,7 +85,7 @@ func TestARunThatWasReplacedSettlesNothing(t *testing.T) {
 		stale := claim(t, k, payment).Run
 		exec(t, k, `UPDATE retry_keys SET state = 'unknown'`)
 		claim(t, k, again).Run.Answer(&store.Response{Status: 201}, func() {})
-		stale.End(Unknown)
+		stale.Unknown("a cause")
 		stale.Release()
 		assert.Equal(t, 201, claim(t, k, payment).Answer.Status)
 	})
@@ -125,13 +125,13 @@ func TestASweepSparesAKeyThatHasChangedSinceItLooked(t *testing.T) {
 func TestAKeyExpiresButNotWhileItRuns(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		k, brief := open(t, at, nil), payment
-		brief.TTL, brief.MaxWait = time.Millisecond, 1500*time.Millisecond
+		brief.KeepUnknown, brief.MaxWait = time.Millisecond, 1500*time.Millisecond
 		run := claim(t, k, brief).Run
 		assert.Equal(t, Finding{State: Running}, claim(t, k, brief))
-		run.End(Unknown)
+		run.Unknown("a cause")
 		require.Eventually(t, func() bool {
-			n, err := k.Unsettled("n")
-			return err == nil && n == 0
+			counts, err := k.Unsettled()
+			return err == nil && len(counts) == 0
 		}, time.Minute, 10*time.Millisecond)
 		brief.Fingerprint.Exact, brief.MaxWait = "20 euros", time.Minute
 		assert.NotNil(t, claim(t, k, brief).Run)

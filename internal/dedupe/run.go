@@ -7,7 +7,7 @@ import (
 )
 
 // Run is the right to send a request once. Exactly one of its methods must be called,
-// except that End may be called again to correct the state and to start the key's time afresh.
+// except that TooLarge may be followed by itself or by Unknown, to correct the state and to start the key's time afresh.
 type Run struct {
 	keys    *Keys
 	request Request
@@ -19,32 +19,41 @@ type Run struct {
 func (r *Run) Answer(answer *store.Response, done func()) {
 	r.settle(answer, done, func(tx *store.Tx, staged *store.Staged) error {
 		if staged == nil {
-			_, err := r.end(tx, TooLarge, nil)
+			_, err := r.end(tx, TooLarge, nil, "")
 			return err
 		}
 		sealed, err := staged.Seal(r.request.ID)
 		if err != nil {
 			return err
 		}
-		if owned, err := r.end(tx, Answered, sealed); !owned {
+		if owned, err := r.end(tx, Answered, sealed, ""); !owned {
 			return err
 		}
 		return store.Attach(tx, staged, r.request.ID)
 	})
 }
 
-// End leaves the key without an answer, as Unknown or TooLarge.
-func (r *Run) End(state State) {
+// TooLarge leaves the key without the answer that has come.
+func (r *Run) TooLarge() { r.withoutAnswer(TooLarge, "") }
+
+// Unknown notes that the request may have been carried out, and why nobody can tell.
+func (r *Run) Unknown(cause string) { r.withoutAnswer(Unknown, cause) }
+
+func (r *Run) withoutAnswer(state State, cause string) {
 	r.settle(nil, func() {}, func(tx *store.Tx, _ *store.Staged) error {
-		_, err := r.end(tx, state, nil)
+		_, err := r.end(tx, state, nil, cause)
 		return err
 	})
 }
 
 // end also replaces an Unknown that others concluded while this instance was out of touch.
-func (r *Run) end(tx *store.Tx, state State, sealed []byte) (owned bool, err error) {
-	n, err := tx.Count(`UPDATE retry_keys SET state = $3, sealed = $4, expires_at = $5 + ttl WHERE id = $1 AND run = $2`,
-		r.request.ID, r.token, string(state), sealed, r.keys.store.Now().UnixMilli())
+func (r *Run) end(tx *store.Tx, state State, sealed []byte, cause string) (owned bool, err error) {
+	keep := r.request.TTL
+	if state == Unknown {
+		keep = r.request.KeepUnknown
+	}
+	n, err := tx.Count(`UPDATE retry_keys SET state = $3, sealed = $4, cause = $5, expires_at = $6 WHERE id = $1 AND run = $2`,
+		r.request.ID, r.token, string(state), sealed, cause, r.keys.store.Now().Add(keep).UnixMilli())
 	return n > 0, err
 }
 

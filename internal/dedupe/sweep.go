@@ -2,6 +2,9 @@ package dedupe
 
 import "github.com/caddy-retry/caddy-retry/internal/store"
 
+// InstanceStopped is the cause of the unknown outcomes that a crash leaves.
+const InstanceStopped = "its instance stopped"
+
 // claimed is a running key.
 type claimed struct{ id, name, run, instance string }
 
@@ -37,8 +40,8 @@ func (k *Keys) settleStray(c claimed) error {
 	}
 	var changed int64
 	err := k.store.Write(func(tx *store.Tx) (err error) {
-		changed, err = tx.Count(`UPDATE retry_keys SET state = 'unknown', expires_at = $3 + ttl`+stillRunning,
-			c.id, c.run, k.store.Now().UnixMilli())
+		changed, err = tx.Count(`UPDATE retry_keys SET state = 'unknown', cause = $4, expires_at = $3 + coalesce(keep_unknown, ttl)`+stillRunning,
+			c.id, c.run, k.store.Now().UnixMilli(), InstanceStopped)
 		return err
 	})
 	if err == nil && changed > 0 {

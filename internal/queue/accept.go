@@ -24,7 +24,7 @@ type Keys struct {
 	// Group names whom the request is for. Groups take turns at the queue's workers.
 	Group string
 	// Labels are for operators to know the request by.
-	Labels map[string]string
+	Labels store.Labels
 	// Unique is the same for a request and its repeats, which must also have the same Fingerprint.
 	// The first is stored. Any others are forms under which the same key may have been stored earlier.
 	Unique      []string
@@ -65,7 +65,7 @@ type admission struct {
 }
 
 func (e *Engine) newAdmission(q *Queue, request *Request, keys Keys) *admission {
-	keys.Group = storedText(keys.Group)
+	keys.Group = store.Text(keys.Group)
 	return &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
 }
 
@@ -172,9 +172,7 @@ func (a *admission) store(tx *store.Tx) (err error) {
 func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
 	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), Group: a.keys.Group}
 	d.KeepDead, d.line, d.inLine = a.queue.KeepDead, a.hashed("line", a.keys.Order), a.keys.Order != ""
-	for name, value := range a.keys.Labels {
-		d.setLabel(name, value)
-	}
+	d.Labels = a.keys.Labels
 	behind := false
 	if d.inLine {
 		if behind, err = tx.Exists(`SELECT 1 FROM retry_deliveries WHERE line = $1 AND in_line`, d.line.V); err != nil {
@@ -193,5 +191,8 @@ func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
 		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at)
 		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, $8, $9, 0, $10, $11) RETURNING seq`,
 		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.Group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli())
-	return d, err
+	if err != nil {
+		return nil, err
+	}
+	return d, d.indexLabels(tx)
 }

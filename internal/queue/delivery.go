@@ -4,7 +4,6 @@ import (
 	"database/sql"
 	"encoding/json"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/store"
@@ -22,6 +21,9 @@ const (
 	Dead       State = "dead"
 	Canceled   State = "canceled"
 )
+
+// purged is the state of what is left of a delivery that was purged during an attempt. It holds the line until that ends, and nobody sees it.
+const purged State = "purged"
 
 // States lists them.
 var States = []State{Pending, Delivering, Delivered, Dead, Canceled}
@@ -51,6 +53,14 @@ type Delivery struct {
 
 func (d *Delivery) lane() lane { return lane{d.Queue, d.Group, d.hold} }
 
+// EndedAt is zero if it has not ended, or did so under schema 1.
+func (d *Delivery) EndedAt() time.Time {
+	if !d.endedAt.Valid {
+		return time.Time{}
+	}
+	return time.UnixMilli(d.endedAt.V).UTC()
+}
+
 func (d *Delivery) setDue(due time.Time) {
 	d.dueAt, d.NextAttemptAt = some(due.UnixMilli()), time.UnixMilli(due.UnixMilli()).UTC()
 }
@@ -67,8 +77,8 @@ type Record struct {
 	KeepDead time.Duration `json:"keep_dead"`
 	CutOffs  []cutOff      `json:"cut_offs,omitempty"` // the latest, by a crash
 	// KeyNames are those of the API keys with which an attempt may have been carried out.
-	KeyNames []string          `json:"key_names,omitempty"`
-	Labels   map[string]string `json:"labels,omitempty"`
+	KeyNames []string     `json:"key_names,omitempty"`
+	Labels   store.Labels `json:"labels,omitempty"`
 	// PausedFor is the sum of its group's pauses, as far as Start has been moved for them.
 	PausedFor time.Duration `json:"paused_for,omitempty"`
 }
@@ -84,20 +94,6 @@ func (r *Record) skipPauses(sum time.Duration) {
 		r.Start = r.Start.Add(max(0, sum-r.PausedFor))
 	}
 	r.PausedFor = sum
-}
-
-func (r *Record) setLabel(name, value string) {
-	if r.Labels == nil {
-		r.Labels = map[string]string{}
-	}
-	r.Labels[name] = storedText(value)
-}
-
-// storedText is a group or a label as it is stored: up to 256 bytes of text that both databases take.
-func storedText(value string) string {
-	const longest, unknown = 256, "\uFFFD"
-	text := strings.ReplaceAll(strings.ToValidUTF8(value[:min(len(value), 2*longest)], unknown), "\x00", unknown)
-	return strings.ToValidUTF8(text[:min(len(text), longest)], "")
 }
 
 // Attempt is an entry in a delivery's history.

@@ -30,9 +30,9 @@ func (e *Engine) ListGroups(queue string, skip int64) (page []GroupSummary, next
 
 // Group returns how one stands, also if the store has never heard of it.
 func (e *Engine) Group(queue, name string) (GroupSummary, error) {
-	found, err := e.groupSummaries(`queue = $2 AND group_name = $3`, ``, queue, storedText(name))
+	found, err := e.groupSummaries(`queue = $2 AND group_name = $3`, ``, queue, store.Text(name))
 	if len(found) == 0 {
-		return GroupSummary{Name: storedText(name)}, err
+		return GroupSummary{Name: store.Text(name)}, err
 	}
 	return found[0], err
 }

@@ -105,10 +105,10 @@ func (e *Engine) SetGroupPaused(queue, group string, paused bool) error {
 		now := e.store.Now().UnixMilli()
 		if paused {
 			return tx.Exec(`INSERT INTO retry_groups AS g (queue, group_name, paused_at) VALUES ($1, $2, $3)
-				ON CONFLICT (queue, group_name) DO UPDATE SET paused_at = coalesce(g.paused_at, excluded.paused_at)`, queue, storedText(group), now)
+				ON CONFLICT (queue, group_name) DO UPDATE SET paused_at = coalesce(g.paused_at, excluded.paused_at)`, queue, store.Text(group), now)
 		}
 		tx.AfterCommit(e.lookAgain)
 		return tx.Exec(`UPDATE retry_groups SET paused_for = paused_for + coalesce($3 - paused_at, 0), paused_at = NULL, failing_since = NULL, held_until = 0
-			WHERE queue = $1 AND group_name = $2`, queue, storedText(group), now)
+			WHERE queue = $1 AND group_name = $2`, queue, store.Text(group), now)
 	})
 }

@@ -228,7 +228,7 @@ func TestADeliveryDiesWhenItHasBeenPausedForKeepDead(t *testing.T) {
 		assert.Zero(t, r.group("short").Dead)
 		assert.Equal(t, 4, r.rows(`retry_deliveries WHERE queue = 'q.notify'`))
 
-		_, err = r.RedeliverDead(t.Context(), "q")
+		_, err = r.Apply(t.Context(), Redeliver, "q", Filter{})
 		require.NoError(t, err)
 		sweep()
 		assert.Zero(t, r.group("long").Dead, "they wait afresh")

@@ -99,7 +99,7 @@ func TestRedeliveringTheDeadGivesNoLineASecondTurn(t *testing.T) {
 	r.serve().die("a", Keys{Order: "k"})
 	r.Serve(nil)
 	r.during(r.admitting("b", Keys{Order: "k"}), func() {
-		_, err := r.RedeliverDead(t.Context(), "q")
+		_, err := r.Apply(t.Context(), Redeliver, "q", Filter{})
 		assert.NoError(t, err)
 	})
 	assert.Equal(t, 1, r.rows("retry_deliveries WHERE due_at IS NOT NULL"))
@@ -109,7 +109,7 @@ func TestWhatWasJustCanceledIsNeitherRedeliveredNorRevived(t *testing.T) {
 	r, keys := postgresRig(t), Keys{Unique: []string{"event"}, Revive: true}
 	id := r.serve().die("a", keys)
 	for _, revive := range []func(){
-		func() { _, _ = r.RedeliverDead(t.Context(), "q") },
+		func() { _, _ = r.Apply(t.Context(), Redeliver, "q", Filter{}) },
 		func() { _, _, _ = r.offer("a", keys) },
 	} {
 		r.exec(`UPDATE retry_deliveries SET state = 'dead'`)

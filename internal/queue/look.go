@@ -1,10 +1,8 @@
 package queue
 
 import (
-	"cmp"
 	"context"
-	"slices"
-	"strconv"
+	"errors"
 	"strings"
 
 	"github.com/caddy-retry/caddy-retry/internal/store"
@@ -20,7 +18,7 @@ func (e *Engine) Get(queue, id string) (d *Delivery, err error) {
 		d, err = find(tx, `id = $1`, id)
 		return err
 	})
-	if err == nil && (d == nil || d.Queue != queue) {
+	if err == nil && (d == nil || d.Queue != queue || d.State == purged) {
 		return nil, ErrNotFound
 	}
 	return d, err
@@ -29,51 +27,47 @@ func (e *Engine) Get(queue, id string) (d *Delivery, err error) {
 // Await returns the delivery when it has ended, or as it is when ctx does.
 func (e *Engine) Await(ctx context.Context, d *Delivery) *Delivery {
 	e.store.Await(ctx, d.ID, func() bool {
-		if now, err := e.Get(d.Queue, d.ID); err == nil {
+		now, err := e.Get(d.Queue, d.ID)
+		if err == nil {
 			d = now
+		} else if errors.Is(err, ErrNotFound) && !d.State.Ended() { // It has been purged.
+			d = &Delivery{ID: d.ID, Queue: d.Queue, State: Canceled, AcceptedAt: d.AcceptedAt}
 		}
 		return d.State.Ended()
 	})
 	return d
 }
 
+// Request returns what a delivery sends, or ErrDropped.
+func (e *Engine) Request(d *Delivery) (*Request, error) {
+	request, err := stored[Request](e.store, "retry_requests", store.KindRequest, d)
+	if request == nil && err == nil {
+		return nil, ErrDropped
+	}
+	return request, err
+}
+
 // Response returns the answer that ended a delivery, or nil.
 func (e *Engine) Response(d *Delivery) (*store.Response, error) {
-	return store.ReadSealed(func() (*store.Response, error) { return e.readResponse(d) })
+	return stored[store.Response](e.store, "retry_responses", store.KindResponse, d)
 }
 
-func (e *Engine) readResponse(d *Delivery) (*store.Response, error) {
-	var sealed []byte
-	err := e.store.Read(func(tx *store.Tx) error {
-		_, err := tx.Get([]any{&sealed}, `SELECT sealed FROM retry_responses WHERE seq = $1`, d.seq)
-		return err
-	})
-	if err != nil || sealed == nil {
-		return nil, err
-	}
-	return store.Unseal[store.Response](e.store, store.KindResponse, d.ID, sealed)
+// Excerpt returns that of a delivery's latest answer, or nil. See [Outcome].
+func (e *Engine) Excerpt(d *Delivery) (*store.Response, error) {
+	return stored[store.Response](e.store, "retry_excerpts", store.KindExcerpt, d)
 }
 
-// PageSize is the most deliveries that List returns.
-const PageSize = 100
-
-// List returns the deliveries after a cursor that are in one of the states, in order of acceptance.
-// The first cursor is 0, and next is empty on the last page.
-func (e *Engine) List(queue string, states []State, after int64) (page []*Delivery, next string, err error) {
-	err = e.store.Read(func(tx *store.Tx) error {
-		for _, state := range states { // the index is in order only within a state
-			found, err := deliveries(tx, `SELECT`+columns+following+`ORDER BY state, seq LIMIT $4 + 0`, queue, string(state), after, PageSize+1)
-			page = append(page, found...)
-			if err != nil {
-				return err
-			}
+// stored returns the value that a table has for a delivery, or nil.
+func stored[T any, M store.Message[T]](s *store.Store, table string, kind store.Kind, d *Delivery) (M, error) {
+	return store.ReadSealed(func() (M, error) {
+		var sealed []byte
+		err := s.Read(func(tx *store.Tx) error {
+			_, err := tx.Get([]any{&sealed}, `SELECT sealed FROM `+table+` WHERE seq = $1`, d.seq)
+			return err
+		})
+		if err != nil || sealed == nil {
+			return nil, err
 		}
-		return nil
+		return store.Unseal[T, M](s, kind, d.ID, sealed)
 	})
-	slices.SortStableFunc(page, func(a, b *Delivery) int { return cmp.Compare(a.seq, b.seq) })
-	page = slices.CompactFunc(page, func(a, b *Delivery) bool { return a.seq == b.seq })
-	if len(page) > PageSize {
-		page, next = page[:PageSize], strconv.FormatInt(page[PageSize-1].seq, 10)
-	}
-	return page, next, err
 }

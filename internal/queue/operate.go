@@ -58,12 +58,16 @@ func (e *Engine) Cancel(queue, id string) (*Delivery, error) {
 		if d.State == Delivered {
 			return ErrDelivered, nil
 		}
-		d.State, d.Reason = Canceled, policy.Canceled
-		if d.instance.Valid {
-			return nil, d.save(tx)
-		}
-		return nil, e.retire(tx, d, d.KeepDead)
+		return nil, e.cancel(tx, d)
 	})
+}
+
+func (e *Engine) cancel(tx *store.Tx, d *Delivery) error {
+	d.State, d.Reason = Canceled, policy.Canceled
+	if d.instance.Valid {
+		return d.save(tx)
+	}
+	return e.retire(tx, d, d.KeepDead)
 }
 
 func (e *Engine) change(queue, id string, apply func(*store.Tx, *Delivery) (refusal, err error)) (*Delivery, error) {
@@ -76,7 +80,7 @@ func (e *Engine) change(queue, id string, apply func(*store.Tx, *Delivery) (refu
 	err = e.store.Write(func(tx *store.Tx) (err error) {
 		refusal = ErrNotFound
 		d, err = seen.lock(tx)
-		if d != nil {
+		if d != nil && d.State != purged {
 			refusal, err = apply(tx, d)
 		}
 		return err

@@ -12,8 +12,10 @@ import (
 // Outcome is what came of an attempt: a response, or else an error of some kind.
 type Outcome struct {
 	Response *store.Response
-	Kind     policy.Kind // empty for an error of the engine's own
-	Err      error
+	// Excerpt, if set, is the start of the response. It is kept for operators until the next one comes.
+	Excerpt *store.Response
+	Kind    policy.Kind // empty for an error of the engine's own
+	Err     error
 	// Hint is the wait that a transport found in the answer, which Response may not show.
 	Hint time.Duration
 	// Hold, if set, is what of the proxy's own kept the request from being sent. Then it was no attempt.

@@ -83,6 +83,9 @@ func (e *Engine) Serve(queues map[string]*Queue) { e.dispatcher.serve(queues) }
 // Served returns the queue that this instance delivers under a name, or nil.
 func (e *Engine) Served(name string) *Queue { return e.dispatcher.queues()[name] }
 
+// Now is the time by the store's clock, which all instances share.
+func (e *Engine) Now() time.Time { return e.store.Now() }
+
 // Stop starts no more attempts, and waits for those in flight.
 func (e *Engine) Stop() {
 	e.stop()

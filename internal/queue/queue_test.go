@@ -55,7 +55,7 @@ func TestADeadDeliveryCanHoldItsLine(t *testing.T) {
 			r.idle()
 		}
 		dies("a")
-		n, err := r.RedeliverDead(t.Context(), "q")
+		n, err := r.Apply(t.Context(), Redeliver, "q", Filter{})
 		require.NoError(t, err)
 		assert.Equal(t, 1, n)
 		r.next("a").answer <- 200
@@ -187,11 +187,11 @@ func TestAllTheDeadAreRedeliveredInOrderUnlessAStopComesFirst(t *testing.T) {
 		ids := []string{r.die("a", Keys{Order: "k"}), r.die("b", Keys{Order: "k"})}
 		stopped := newRig(t, at)
 		stopped.Interrupt()
-		n, err := stopped.RedeliverDead(t.Context(), "q")
+		n, err := stopped.Apply(t.Context(), Redeliver, "q", Filter{})
 		assert.ErrorIs(t, err, ErrStopping)
 		assert.Zero(t, n)
 
-		n, err = r.RedeliverDead(t.Context(), "q")
+		n, err = r.Apply(t.Context(), Redeliver, "q", Filter{})
 		require.NoError(t, err)
 		assert.Equal(t, 2, n)
 		a := r.next("a")
@@ -259,7 +259,7 @@ func TestPagesCoverAQueueInOrder(t *testing.T) {
 		}
 		for cursor := "0"; cursor != ""; {
 			after, _ := strconv.ParseInt(cursor, 10, 64)
-			page, next, err := r.List("q", States, after)
+			page, next, err := r.List(t.Context(), "q", Filter{}, Cursor{After: after})
 			require.NoError(t, err)
 			assert.LessOrEqual(t, len(page), PageSize)
 			for _, d := range page {

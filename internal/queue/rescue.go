@@ -58,6 +58,9 @@ func (e *Engine) takeBack(tx *store.Tx, seen *Delivery) error {
 	if d == nil || d.instance != seen.instance || d.claim != seen.claim {
 		return err
 	}
+	if d.State == purged {
+		return e.remove(tx, d)
+	}
 	now := e.store.Now().UTC()
 	d.claim = sql.Null[int64]{}
 	if d.instance.V == e.store.Instance() {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"context"
 	"database/sql"
 	"io"
 
@@ -15,6 +16,9 @@ func (a *attempt) settle(o Outcome, v verdict) error {
 	if a.request == nil && v.state.Ended() && a.queue.Notices != nil {
 		a.request, _ = e.requestOf(a.delivery) // The notice can do without it.
 	}
+	if o.Excerpt != nil && !e.store.HasRoom(replay.Open(o.Excerpt.Content).Size()) {
+		o.Excerpt = nil
+	}
 	var settled *Delivery
 	err := e.store.WriteWithAnswer(e.running, store.KindResponse, a.answerToKeep(o, v), func(tx *store.Tx, answer *store.Staged) error {
 		d, err := a.delivery.lock(tx)
@@ -25,6 +29,13 @@ func (a *attempt) settle(o Outcome, v verdict) error {
 		settled = d
 		if !d.instance.Valid { // An earlier try has committed, though that was not confirmed.
 			return nil
+		}
+		if d.State == purged {
+			settled = nil
+			return e.remove(tx, d)
+		}
+		if err := a.keepExcerpt(tx, d, o); err != nil {
+			return err
 		}
 		a.addAttempt(d, v)
 		effect, err := e.tellGroup(tx, a.queue, d, v)
@@ -64,6 +75,26 @@ func (a *attempt) answerToKeep(o Outcome, v verdict) *store.Response {
 		return nil
 	}
 	return &kept
+}
+
+// keepExcerpt follows each answer, so that an excerpt is never that of an earlier one.
+func (a *attempt) keepExcerpt(tx *store.Tx, d *Delivery, o Outcome) error {
+	if o.Response == nil || o.Unsent {
+		return nil
+	}
+	if o.Excerpt != nil || len(d.History) > 0 {
+		if err := tx.Exec(`DELETE FROM retry_excerpts WHERE seq = $1`, d.seq); err != nil {
+			return err
+		}
+	}
+	if o.Excerpt == nil {
+		return nil
+	}
+	staged, err := store.Stage(context.Background(), a.engine.store, store.KindExcerpt, o.Excerpt) // So small a body needs no write of its own.
+	if err != nil {
+		return err
+	}
+	return put(tx, "retry_excerpts", d, staged)
 }
 
 // addAttempt puts in a delivery's record what the attempt has found.
@@ -116,7 +147,7 @@ func (e *Engine) conclude(tx *store.Tx, q *Queue, d *Delivery, request *Request)
 	return e.retire(tx, d, d.KeepDead)
 }
 
-// put writes a delivery's request or response.
+// put writes a delivery's request, response or excerpt.
 func put(tx *store.Tx, table string, d *Delivery, value *store.Staged) error {
 	sealed, err := value.Seal(d.ID)
 	if err != nil {

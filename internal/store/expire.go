@@ -50,16 +50,16 @@ func (s *Store) Expire(table string) {
 	}
 }
 
-// deleteUnownedBodies deletes the large bodies whose rows are gone, or never came.
-func (s *Store) deleteUnownedBodies() {
+// deleteBodiesUnownedAt spends up to a second on the large bodies whose rows are gone, or never came. It reports whether there were any.
+func (s *Store) deleteBodiesUnownedAt(at time.Time) (found bool, err error) {
 	const unowned = `SELECT id FROM retry_bodies WHERE request IS NULL AND response IS NULL AND answer IS NULL AND staged_until <= $1
 		ORDER BY staged_until LIMIT 1`
-	now := s.Now().UnixMilli()
-	if found, _ := s.Exists(unowned, now); !found {
-		return
+	now := at.UnixMilli()
+	if found, err := s.Exists(unowned, now); !found {
+		return false, err
 	}
 	var body string
-	err := s.InBatches(func(tx *Tx, most int) (done int64, err error) {
+	err = s.InBatches(func(tx *Tx, most int) (done int64, err error) {
 		for done < int64(most) {
 			if found, err := tx.Get([]any{&body}, unowned+tx.SkipLocked(), now); !found {
 				return done, err
@@ -81,4 +81,5 @@ func (s *Store) deleteUnownedBodies() {
 			return tx.Exec(`UPDATE retry_bodies SET staged_until = $2 WHERE id = $1`, body, now+(24*time.Hour).Milliseconds())
 		})
 	}
+	return true, err
 }

@@ -92,6 +92,9 @@ func openPostgres(url string) (database, error) {
 func (db *postgres) String() string                      { return db.name }
 func (db *postgres) hasRoom(context.Context, int64) bool { return true }
 
+// The server's files, its log and its replicas are not ours to clean.
+func (db *postgres) erase(context.Context) error { return nil }
+
 func (db *postgres) close() {
 	db.heartbeats.Close()
 	db.readers.Close()

@@ -56,6 +56,7 @@ var sealedTables = map[string]struct {
 }{
 	"retry_requests":  {KindRequest, "seq", `SELECT t.seq, d.id, t.sealed FROM retry_requests t JOIN retry_deliveries d ON d.seq = t.seq`},
 	"retry_responses": {KindResponse, "seq", `SELECT t.seq, d.id, t.sealed FROM retry_responses t JOIN retry_deliveries d ON d.seq = t.seq`},
+	"retry_excerpts":  {KindExcerpt, "seq", `SELECT t.seq, d.id, t.sealed FROM retry_excerpts t JOIN retry_deliveries d ON d.seq = t.seq`},
 	"retry_keys":      {KindAnswer, "id", `SELECT t.id, t.id, t.sealed FROM retry_keys t`},
 }
 
@@ -71,8 +72,14 @@ func (s *Store) encryptPlainValues() {
 	if s.meetPeers() != nil || !s.encrypts() || s.presence.peers.Load().plain > 0 {
 		return
 	}
-	if encryptTable[int64](s, "retry_requests") != nil || encryptTable[int64](s, "retry_responses") != nil || encryptTable[string](s, "retry_keys") != nil {
-		return
+	for name, table := range sealedTables {
+		encrypt := encryptTable[int64]
+		if table.key == "id" {
+			encrypt = encryptTable[string]
+		}
+		if encrypt(s, name) != nil {
+			return
+		}
 	}
 	var flagged int64
 	err := s.Write(func(tx *Tx) (err error) {

@@ -24,6 +24,9 @@ type sqlite struct {
 	diskSpace     DiskSpace
 }
 
+// busyTimeout is how long a connection waits for one of another process.
+const busyTimeout = "busy_timeout(5000)"
+
 var sqliteDialect = dialect{
 	migrations: "migrations/sqlite",
 	now:        `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
@@ -50,11 +53,11 @@ func openSQLite(at Location) (database, error) {
 		return nil, err
 	}
 	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
-	source := file.String() + "?_pragma=busy_timeout(5000)"
+	source := file.String() + "?_pragma=" + busyTimeout
 	db := &sqlite{path: path, diskSpace: cmp.Or[DiskSpace](at.Disk, realDisk{})}
 	// Open fails only for a driver that is not linked.
 	db.pool, _ = sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)"+
-		"&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)&_pragma=temp_store(memory)&_pragma=cache_size(-8192)")
+		"&_pragma=secure_delete(1)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)&_pragma=temp_store(memory)&_pragma=cache_size(-8192)")
 	conn, err := db.pool.Conn(context.Background())
 	if err != nil {
 		_ = db.pool.Close()
@@ -95,6 +98,23 @@ func (db *sqlite) run(ctx context.Context, m mode, change func(*Tx) error) error
 		return change(&Tx{ctx: ctx, session: db.reading, dialect: &sqliteDialect})
 	}
 	return db.writer.write(ctx, change)
+}
+
+// erase empties the write-ahead log. In the main file, secure_delete has put zeros in the place of what was deleted.
+func (db *sqlite) erase(ctx context.Context) error {
+	return db.writer.betweenTransactions(ctx, func(conn *sql.Conn) error {
+		ctx := context.WithoutCancel(ctx)
+		defer func() { _, _ = conn.ExecContext(ctx, `PRAGMA `+busyTimeout) }()
+		if _, err := conn.ExecContext(ctx, `PRAGMA busy_timeout(20)`); err != nil { // Nothing is written while it waits for readers.
+			return err
+		}
+		var busy bool
+		err := conn.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, new(int64), new(int64))
+		if busy {
+			return ErrNotErased
+		}
+		return err
+	})
 }
 
 func (db *sqlite) counts() (source string, args []any)       { return `retry_counts`, nil }

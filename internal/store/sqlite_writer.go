@@ -11,11 +11,14 @@ import (
 // maxBatch bounds how many changes share a transaction.
 const maxBatch = 128
 
+var errClosed = errors.New("the store is closed")
+
 // sqliteWriter owns the connection that writes. Changes that arrive together share a transaction, and so its sync.
 type sqliteWriter struct {
 	conn            *sql.Conn
 	session         *sqliteSession
 	changes         chan *pendingChange
+	chores          chan func()
 	closing, closed chan struct{}
 }
 
@@ -28,7 +31,10 @@ type pendingChange struct {
 }
 
 func startWriter(conn *sql.Conn) *sqliteWriter {
-	w := &sqliteWriter{conn, &sqliteSession{prepare: conn.PrepareContext}, make(chan *pendingChange), make(chan struct{}), make(chan struct{})}
+	w := &sqliteWriter{
+		conn: conn, session: &sqliteSession{prepare: conn.PrepareContext},
+		changes: make(chan *pendingChange), chores: make(chan func()), closing: make(chan struct{}), closed: make(chan struct{}),
+	}
 	go w.writeBatches()
 	return w
 }
@@ -53,7 +59,7 @@ func (w *sqliteWriter) write(ctx context.Context, change func(*Tx) error) error 
 		case <-ctx.Done():
 		}
 	case <-w.closing:
-		return errors.New("the store is closed")
+		return errClosed
 	case <-ctx.Done():
 	}
 	pending.mu.Lock()
@@ -63,6 +69,19 @@ func (w *sqliteWriter) write(ctx context.Context, change func(*Tx) error) error 
 		return fmt.Errorf("%w: %w", ErrMaybeWritten, ctx.Err())
 	}
 	return fmt.Errorf("waiting to write: %w", ctx.Err())
+}
+
+// betweenTransactions lends the connection for what SQLite does not allow inside one.
+func (w *sqliteWriter) betweenTransactions(ctx context.Context, chore func(*sql.Conn) error) error {
+	result := make(chan error, 1)
+	select {
+	case w.chores <- func() { result <- chore(w.conn) }:
+		return <-result
+	case <-w.closing:
+		return errClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (p *pendingChange) run(tx *Tx) error {
@@ -81,6 +100,8 @@ func (w *sqliteWriter) writeBatches() {
 		select {
 		case <-w.closing:
 			return
+		case chore := <-w.chores:
+			chore()
 		case first := <-w.changes:
 			w.commit([]*pendingChange{first}, true)
 		}

@@ -34,6 +34,7 @@ type Store struct {
 	presence    presence
 	topics      topics
 	partWriters chan struct{}
+	searches    chan struct{}
 
 	keyring        atomic.Pointer[Keyring]
 	keyringChanged chan struct{}
@@ -51,7 +52,7 @@ type Store struct {
 func Open(at Location, log *slog.Logger) (_ *Store, err error) {
 	s := &Store{
 		Log: log, complaints: rate.Sometimes{Interval: 10 * time.Second},
-		partWriters: make(chan struct{}, partsAtOnce), keyringChanged: make(chan struct{}, 1),
+		partWriters: make(chan struct{}, partsAtOnce), searches: make(chan struct{}, searchesAtOnce), keyringChanged: make(chan struct{}, 1),
 		topics: topics{send: make(chan struct{}, 1), waiters: map[string]map[chan<- struct{}]bool{}, unsent: map[string]bool{}},
 	}
 	s.keyring.Store(new(Keyring))
@@ -76,7 +77,7 @@ func Open(at Location, log *slog.Logger) (_ *Store, err error) {
 	s.Every(beatInterval, s.removeDeadInstances)
 	s.Every(beatInterval, s.keepRegistered)
 	s.Every(time.Second, func() { s.db.foldCounts(s) })
-	s.Every(time.Second, s.deleteUnownedBodies)
+	s.Every(time.Second, func() { _, _ = s.deleteBodiesUnownedAt(s.Now()) })
 	s.Repeat(time.Second, s.keyringChanged, s.encryptPlainValues)
 	s.chores.Go(s.keepNotifying)
 	s.chores.Go(s.keepListening)

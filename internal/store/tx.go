@@ -14,6 +14,8 @@ type database interface {
 	run(ctx context.Context, m mode, change func(*Tx) error) error
 	// hasRoom reports whether so many more bytes would leave the disk enough for the backlog to drain.
 	hasRoom(ctx context.Context, bytes int64) bool
+	// erase takes what has been deleted out of the files, where that can be done. It gives [ErrNotErased] if it must be tried again.
+	erase(ctx context.Context) error
 
 	// counts is a table, or a query in brackets, whose sums are the counts of deliveries.
 	counts() (source string, args []any)

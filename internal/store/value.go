@@ -32,6 +32,7 @@ type Kind struct {
 var (
 	KindRequest  = Kind{"request", "Request"}
 	KindResponse = Kind{"response", "Response"} // that ended a delivery
+	KindExcerpt  = Kind{"excerpt", "Response"}  // the start of a delivery's latest answer, too small to be in parts
 	KindAnswer   = Kind{"answer", "Response"}   // under an idempotency key
 )
 

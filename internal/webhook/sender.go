@@ -113,6 +113,14 @@ func (s *Sender) Event(header http.Header, jsonValue func(path string) string) (
 	return header.Get(s.namesIn(header).id), header.Get(s.hookHeader)
 }
 
+// SignatureHeaders lists those in which it may send a signature.
+func (s *Sender) SignatureHeaders() (all []string) {
+	for _, names := range s.headers {
+		all = append(all, http.CanonicalHeaderKey(names.signature))
+	}
+	return all
+}
+
 func (s *Sender) namesIn(header http.Header) headerNames {
 	for _, names := range s.headers {
 		if header.Get(names.signature) != "" {

@@ -34,6 +34,7 @@ type acceptor struct {
 	notices  *destination // nil without notify
 
 	orderBy, uniqueBy, groupBy *message.Template
+	labels                     message.Labeller
 	throttled                  *zap.Logger // for what anybody can cause
 }
 

@@ -1,7 +1,6 @@
 package durable
 
 import (
-	"encoding/json"
 	"io"
 	"net/http"
 	"strings"
@@ -18,10 +17,8 @@ func (a *acceptor) acknowledge(w http.ResponseWriter, r *http.Request, delivery 
 		return writeReceipt(w, r, v.Status, delivery)
 	}
 	setLocation(w, r, delivery)
-	if json.Valid([]byte(v.Body)) {
-		w.Header().Set("Content-Type", "application/json")
-	} else if v.Body != "" {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	if v.Body != "" {
+		w.Header().Set("Content-Type", message.TypeOfText(v.Body))
 	}
 	w.WriteHeader(v.Status)
 	if v.Body == "" {

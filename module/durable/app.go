@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
@@ -27,10 +28,12 @@ const appName = "retry_store"
 type app struct {
 	settings.Store
 
-	config  storeConfig
-	queues  map[string]*queueHandler
-	dedupes []string                   // their names
-	servers map[*caddyhttp.Server]bool // those with a retry_dedupe
+	config     storeConfig
+	queues     map[string]*queueHandler
+	queueViews map[string]operate.QueueView
+	dedupes    map[string][]string // the names of the labels of each
+	hasConsole bool
+	servers    map[*caddyhttp.Server]bool // those with a retry_dedupe
 
 	// started is closed once Start has ended. Apps start in no fixed order, so requests may come before that.
 	started    chan struct{}
@@ -47,6 +50,7 @@ func (*app) CaddyModule() caddy.ModuleInfo {
 
 func (a *app) Provision(ctx caddy.Context) error {
 	a.queues, a.started = map[string]*queueHandler{}, make(chan struct{})
+	a.queueViews, a.dedupes = map[string]operate.QueueView{}, map[string][]string{}
 	a.servers, a.left = map[*caddyhttp.Server]bool{}, make(chan struct{})
 	a.endStartUp = sync.OnceFunc(func() { close(a.started) })
 	if err := a.resolve(); err != nil {
@@ -81,7 +85,10 @@ func appOf(ctx caddy.Context) (*app, error) {
 	return module.(*app), nil
 }
 
-func (a *app) needed() bool { return len(a.queues)+len(a.dedupes) > 0 }
+// needed is true for a console too, if the configuration names a store for it. Other instances may be filling that.
+func (a *app) needed() bool {
+	return len(a.queues)+len(a.dedupes) > 0 || a.hasConsole && a.SQLite+a.Postgres != ""
+}
 
 func (a *app) Start() error {
 	defer a.endStartUp()
@@ -139,10 +146,7 @@ func (a *app) Cleanup() error {
 	return nil
 }
 
-var (
-	errClosed  = errors.New("the store is not open")
-	errNoStore = errors.New("no handler has ever stored anything here")
-)
+var errClosed = errors.New("the store is not open")
 
 // hold keeps the store open for a request, which may outlive its configuration. The caller releases it.
 func (a *app) hold(ctx context.Context) (*engine, error) {
@@ -159,14 +163,14 @@ func (a *app) hold(ctx context.Context) (*engine, error) {
 }
 
 // visit is hold for an operator. It opens a store that no handler needs any more, since deliveries
-// may be left in it, but it creates no file: without one the error is errNoStore.
+// may be left in it, but it creates no file: without one the error is [operate.ErrNoStore].
 func (a *app) visit(ctx context.Context) (*engine, error) {
 	if a.needed() {
 		return a.hold(ctx)
 	}
 	if path := a.config.location.Path; path != "" {
 		if _, err := os.Stat(path); err != nil {
-			return nil, errNoStore
+			return nil, operate.ErrNoStore
 		}
 	}
 	return holdEngine(a.config.location)

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -24,6 +25,7 @@ type dedupeHandler struct {
 	app    *app
 	values *settings.DedupeValues
 	scope  []*message.Template
+	labels message.Labeller
 	counts *dedupeCounts
 	logger *zap.Logger
 }
@@ -43,11 +45,9 @@ func (h *dedupeHandler) Provision(ctx caddy.Context) (err error) {
 		h.app.servers[server] = true
 	}
 	name := h.values.Name
-	if !slices.Contains(h.app.dedupes, name) {
-		h.app.dedupes = append(h.app.dedupes, name)
-	}
+	h.app.dedupes[name] = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(h.app.dedupes[name], maps.Keys(h.Label)))))
 	h.counts, h.logger = countsOfDedupe(name), ctx.Logger().With(zap.String("name", name))
-	h.scope = message.NewTemplates("scope", h.values.Scope, h.logger)
+	h.scope, h.labels = message.NewTemplates("scope", h.values.Scope, h.logger), message.NewLabeller(h.values.Labels, h.logger)
 	return nil
 }
 
@@ -130,8 +130,8 @@ func (h *dedupeHandler) identify(r *http.Request, key string, body replay.Conten
 	scope, vague := scopeOf(r, h.scope)
 	sum, err := fingerprint(r, body, vague)
 	return dedupe.Request{
-		Name: v.Name, ID: store.Hash(v.Name, scope, key), Fingerprint: sum,
-		TTL: v.TTL, MaxWait: v.MaxWait, RerunUnknown: v.UpstreamDedupes,
+		Name: v.Name, ID: store.Hash(v.Name, scope, key), Fingerprint: sum, Labels: h.labels.Fill(r, nil),
+		TTL: v.TTL, KeepUnknown: v.KeepUnknown, MaxWait: v.MaxWait, RerunUnknown: v.UpstreamDedupes,
 	}, err
 }
 

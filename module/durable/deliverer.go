@@ -23,10 +23,11 @@ import (
 
 // deliverer makes a queue's attempts, by giving stored requests to its destination.
 type deliverer struct {
-	to        *destination
-	server    *caddyhttp.Server
-	timeout   time.Duration
-	readLimit int64 // of a response body: what is stored, or what a rule sees
+	to            *destination
+	server        *caddyhttp.Server
+	timeout       time.Duration
+	keepsExcerpts bool
+	readLimit     int64 // of a response body: what is stored, or what a rule sees
 
 	tracer *tracer
 	counts *queueCounts
@@ -45,7 +46,10 @@ func newDeliverer(ctx caddy.Context, v *settings.QueueValues, verifier *webhook.
 	if err != nil {
 		return nil, err
 	}
-	return &deliverer{to, server, v.AttemptTimeout, max(v.MaxResponse, policy.DefaultInspectLimit), &tracer{ctx: ctx}, countsOfQueue(v.Name), ctx.Logger()}, nil
+	return &deliverer{
+		to: to, server: server, timeout: v.AttemptTimeout, keepsExcerpts: v.ShowContent, readLimit: max(v.MaxResponse, policy.DefaultInspectLimit),
+		tracer: &tracer{ctx: ctx}, counts: countsOfQueue(v.Name), logger: ctx.Logger(),
+	}, nil
 }
 
 func (c *deliverer) close() {
@@ -75,6 +79,9 @@ func (c *deliverer) send(attempt context.Context, request *queue.Request, terms 
 	o := outcomeOf(w.Result(err), err)
 	if o.Response == nil && body.Stalled() { // The upstream has not had the whole request, and is not to blame.
 		o.Hold = &outcome.Hold{ID: "store"}
+	}
+	if c.keepsExcerpts && o.Response != nil {
+		o.Excerpt = message.Excerpt(o.Response)
 	}
 	o.Release = answer.Release
 	return o

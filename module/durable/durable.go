@@ -1,5 +1,5 @@
 // Package durable registers the Caddy modules that store: the app retry_store, the handlers
-// retry_queue and retry_dedupe, their admin routes and the subcommand retry-queue.
+// retry_queue, retry_dedupe and retry_console, their admin routes, and the subcommands retry-queue and retry-keys.
 package durable
 
 import (
@@ -7,10 +7,9 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
-	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/subcommand"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
@@ -19,8 +18,9 @@ func init() {
 	caddy.RegisterModule(new(app))
 	caddy.RegisterModule(new(queueHandler))
 	caddy.RegisterModule(new(dedupeHandler))
+	caddy.RegisterModule(new(consoleHandler))
 	observe.RegisterAdmin(appName, adminRoutes()...)
-	caddycmd.RegisterCommand(operate.Command)
+	subcommand.Register()
 
 	httpcaddyfile.RegisterGlobalOption(appName, parseStore)
 	httpcaddyfile.RegisterHandlerDirective("retry_queue", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
@@ -31,6 +31,12 @@ func init() {
 		handler := new(dedupeHandler)
 		return handler, handler.UnmarshalCaddyfile(h.Dispenser)
 	})
+	httpcaddyfile.RegisterHandlerDirective("retry_console", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+		handler := new(consoleHandler)
+		return handler, handler.UnmarshalCaddyfile(h.Dispenser)
+	})
+	// Authentication may stand in a route block, so this follows those too. It comes before any handler that answers.
+	httpcaddyfile.RegisterDirectiveOrder("retry_console", httpcaddyfile.After, "route")
 	// These come before retry_fallback, which puts itself just before reverse_proxy, whichever package is set up first.
 	httpcaddyfile.RegisterDirectiveOrder("retry_queue", httpcaddyfile.After, "metrics")
 	httpcaddyfile.RegisterDirectiveOrder("retry_dedupe", httpcaddyfile.After, "metrics")

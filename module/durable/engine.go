@@ -67,7 +67,7 @@ func openEngine(at store.Location) (*engine, error) {
 	e := &engine{queues: queue.New(s), store: s, location: at, closed: make(chan struct{}), holds: 1}
 	e.keys = dedupe.New(s, func(name, id string) {
 		countsOfDedupe(name).Unknown.Add(1)
-		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", "its instance stopped")
+		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", dedupe.InstanceStopped)
 	})
 	stopWatching := context.AfterFunc(lifecycle.Stopping(), e.queues.Interrupt)
 	e.listed.OnRelease(func() { stopWatching() })

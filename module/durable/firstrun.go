@@ -53,7 +53,7 @@ func (f firstRun) serve(w http.ResponseWriter, r *http.Request, next caddyhttp.H
 			settle(nil)
 			return
 		}
-		f.claim.End(dedupe.TooLarge) // The key is settled again at the end, since the response may yet break off.
+		f.claim.TooLarge() // The key is settled again at the end, since the response may yet break off.
 	}
 	err := subroute.Serve(next, recorder, r.WithContext(run.Context))
 	settle(err)
@@ -90,7 +90,7 @@ func (f firstRun) settle(result subroute.Recorded, body *replay.Buffer) {
 		f.withoutAnswer(outcome.MayHaveRun, "the response broke off")
 	case answer.Truncated:
 		f.handler.logger.Warn("an answer is too large to store", zap.String("id", f.id))
-		f.claim.End(dedupe.TooLarge)
+		f.claim.TooLarge()
 	default:
 		message.DropCookies(answer)
 		f.claim.Answer(answer, body.Lend())
@@ -115,5 +115,5 @@ func (f firstRun) withoutAnswer(level outcome.Level, cause string) {
 	}
 	f.handler.counts.Unknown.Add(1)
 	f.handler.logger.Warn("the outcome of a request is unknown", zap.String("id", f.id), zap.String("cause", cause))
-	f.claim.End(dedupe.Unknown)
+	f.claim.Unknown(cause)
 }

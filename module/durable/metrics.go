@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 )
@@ -40,12 +41,15 @@ func (a *app) collect(scrape observe.Scrape) {
 		named.Counter("queue_dead_total", "Deliveries that were given up.", q.Dead.Load())
 		scrape.Add(q.TimeToDelivery)
 	}
-	for _, name := range a.dedupes {
+	for name := range a.dedupes {
 		d, named := countsOfDedupe(name), scrape.With("name", name)
 		named.Counter("dedupe_first_runs_total", "Requests that claimed their key and were sent on.", d.FirstRuns.Load())
 		named.Counter("dedupe_replays_total", "Repeats that got a stored answer.", d.Replays.Load())
 		named.Counter("dedupe_mismatches_total", "Requests that reused the key of another.", d.Mismatches.Load())
 		named.Counter("dedupe_unknown_total", "Requests whose outcome became unknown.", d.Unknown.Load())
+	}
+	if a.needed() || a.hasConsole {
+		operate.Collect(scrape)
 	}
 	if !a.needed() {
 		return
@@ -81,14 +85,15 @@ func (a *app) readGauges() error {
 		return err
 	}
 	defer e.release()
-	g := &storeGauges{unknownKeys: map[string]int64{}}
+	g := new(storeGauges)
 	if g.queues, err = e.queues.Summaries(); err != nil {
 		return err
 	}
-	for _, name := range a.dedupes {
-		if g.unknownKeys[name], err = e.keys.Unsettled(name); err != nil {
-			return err
-		}
+	if g.unknownKeys, err = e.keys.Unsettled(); err != nil {
+		return err
+	}
+	for name := range a.dedupes {
+		g.unknownKeys[name] += 0 // The series must be there before it rises.
 	}
 	e.gauges.Store(g)
 	return nil

@@ -59,7 +59,7 @@ func TestAnOperatorsMistakeIsNamed(t *testing.T) {
 		assert.Equal(t, status, p.admin(route[0], "/retry/queues"+route[1]).Status, route)
 	}
 	assertSays(t, p.retryQueue("pause", "typo"), "there are: q")
-	assertSays(t, p.retryQueue("redeliver", "q"), "want either the id of a delivery or --dead")
+	assertSays(t, p.retryQueue("redeliver", "q"), "want <name> <id>|--dead|<filter>")
 	assertSays(t, p.retryQueue("list", "--state", "dead"), "go with the name of a queue")
 }
 

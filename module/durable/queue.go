@@ -3,7 +3,9 @@ package durable
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -13,6 +15,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/webhook"
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
+	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
@@ -46,6 +49,7 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 		app: app, values: v, counts: countsOfQueue(h.Name),
 		orderBy: message.NewTemplate("order_by", v.OrderBy, logger), uniqueBy: message.NewTemplate("unique_by", v.UniqueBy, logger),
 		groupBy:   message.NewTemplate("group_by", cmp.Or(v.Groups, new(settings.GroupValues)).Placeholder, logger),
+		labels:    message.NewLabeller(v.Labels, logger),
 		throttled: (&observe.Throttle{Interval: 10 * time.Second, Burst: 5}).Wrap(logger),
 	}
 	a := &h.acceptor
@@ -88,7 +92,17 @@ func (h *queueHandler) addQueue(ctx caddy.Context, v *settings.QueueValues, veri
 		}
 	}
 	app.queues[v.Name], app.config.queues[v.Name] = h, q
+	app.queueViews[v.Name] = operate.QueueView{Labels: h.labelNames(), ShowContent: v.ShowContent, PrivateHeaders: v.PrivateHeaders()}
 	return q, d.to, nil
+}
+
+// labelNames are those that the queue's deliveries may have, and so its notices.
+func (h *queueHandler) labelNames() []string {
+	names := slices.Sorted(maps.Keys(h.Label))
+	if h.acceptor.verifier != nil && !slices.Contains(names, eventLabel) {
+		names = append(names, eventLabel)
+	}
+	return names
 }
 
 func (h *queueHandler) addNotices(ctx caddy.Context, v *settings.NotifyValues) error {

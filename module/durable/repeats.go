@@ -9,6 +9,9 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/message"
 )
 
+// eventLabel has the id of a verified event.
+const eventLabel = "event"
+
 // keys relates a request to the others of its queue.
 func (a *acceptor) keys(r *http.Request, stored *queue.Request) (keys queue.Keys, err error) {
 	keys.Order, _ = a.orderBy.Fill(r)
@@ -17,9 +20,7 @@ func (a *acceptor) keys(r *http.Request, stored *queue.Request) (keys queue.Keys
 	if a.verifier != nil {
 		event, hook = a.verifier.Event(r.Header, jsonIn(stored))
 	}
-	if event != "" {
-		keys.Labels = map[string]string{"event": event}
-	}
+	keys.Labels = a.labels.Fill(r, store.Labels{}.With(eventLabel, event))
 	switch _, target := message.Original(r); {
 	case !a.values.UniqueByEvent:
 		keys.Unique, keys.Fingerprint, err = a.uniqueKeys(r, stored)

@@ -7,12 +7,12 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"time"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
+	"github.com/caddy-retry/caddy-retry/module/internal/trouble"
 )
 
 var switchCommand = caddycmd.Command{
@@ -33,19 +33,9 @@ The switch outlasts a reload, but not a restart.`,
 			body, _ := json.Marshal(c) // strings always encode
 			positions, err := Ask[map[string]observe.SwitchPosition](admin, http.MethodPost, observe.SwitchPath, bytes.NewReader(body))
 			for _, name := range slices.Sorted(maps.Keys(positions)) {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", Printable(name), describePosition(positions[name]))
+				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", Printable(name), trouble.OfSwitch(positions[name]))
 			}
 			return err
 		}
 	},
-}
-
-func describePosition(p observe.SwitchPosition) string {
-	switch {
-	case !p.Off:
-		return "retries are on"
-	case p.Until.IsZero():
-		return "retries are off"
-	}
-	return "retries are off for " + time.Until(p.Until).Round(time.Second).String()
 }

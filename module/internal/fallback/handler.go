@@ -25,7 +25,7 @@ import (
 // Register adds the handler, its directive and its admin route to Caddy.
 func Register() {
 	caddy.RegisterModule(new(Handler))
-	observe.RegisterAdmin("retry_fallback", observe.AdminRoute("GET "+StatusPath, func(*http.Request) ([]Status, error) { return statuses(), nil }))
+	observe.RegisterAdmin("retry_fallback", observe.ListRoute(StatusPath, Statuses))
 	httpcaddyfile.RegisterHandlerDirective("retry_fallback", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		handler := new(Handler)
 		return handler, handler.Parse(h)

@@ -52,7 +52,8 @@ func (c *handlerCounts) buffered(memory, disk int64) {
 
 const ready = "ready"
 
-func statuses() []Status {
+// Statuses lists them by name.
+func Statuses() []Status {
 	all := []Status{}
 	named := func(name string) *Status {
 		return entry(&all, func(s Status) bool { return s.Name == name }, Status{Name: name, Switch: observe.PositionOf(name)})
@@ -99,7 +100,7 @@ func (s *targetHealth) addTo(t *TargetStatus) {
 
 // collect reads the same state as the admin route, so its counters survive a reload.
 func collect(scrape observe.Scrape) {
-	for _, s := range statuses() {
+	for _, s := range Statuses() {
 		named := scrape.With("name", s.Name)
 		named.Gauge("fallback_waiting", "Requests that wait for a target to come free.", float64(s.Waiting))
 		named.Counter("fallback_refusals_total", "Requests that were refused because no target came free in time.", s.Refused)

@@ -49,6 +49,11 @@ func AdminRoute[T any](pattern string, answer func(*http.Request) (T, error)) ca
 	})}
 }
 
+// ListRoute answers a GET with what this process knows, which cannot fail.
+func ListRoute[T any](path string, list func() []T) caddy.AdminRoute {
+	return AdminRoute("GET "+path, func(*http.Request) ([]T, error) { return list(), nil })
+}
+
 // WriteJSON answers with a value that must not be cached.
 func WriteJSON[T any](w http.ResponseWriter, status int, value T) error {
 	w.Header().Set("Content-Type", "application/json")
@@ -59,5 +64,5 @@ func WriteJSON[T any](w http.ResponseWriter, status int, value T) error {
 
 // TransportRoutes serve the recent retries at each upstream, the switch that turns them off, and how the credentials stand.
 var TransportRoutes = []caddy.AdminRoute{
-	AdminRoute("GET "+UpstreamsPath, listUpstreams), AdminRoute("GET POST "+SwitchPath, serveSwitch), AdminRoute("GET "+CredentialsPath, listCredentials),
+	ListRoute(UpstreamsPath, Upstreams), AdminRoute("GET POST "+SwitchPath, serveSwitch), ListRoute(CredentialsPath, Credentials),
 }

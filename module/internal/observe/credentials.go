@@ -2,7 +2,6 @@ package observe
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
@@ -32,13 +31,14 @@ var credentialStates = []credential.State{credential.Ready, credential.Resting, 
 // Severity is higher for a worse state.
 func (s CredentialStatus) Severity() int { return slices.Index(credentialStates, s.State) }
 
-func listCredentials(*http.Request) ([]CredentialStatus, error) {
+// Credentials lists those of all transports.
+func Credentials() []CredentialStatus {
 	all := []CredentialStatus{}
 	for _, m := range lifecycle.All[meter]() {
 		all = append(all, m.credentials()...)
 	}
 	slices.SortStableFunc(all, func(a, b CredentialStatus) int { return cmp.Compare(a.Transport, b.Transport) })
-	return all, nil
+	return all
 }
 
 // credentials has one row for each name. If different keys share a name, it has their sums and the worst of their states.

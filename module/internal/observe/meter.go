@@ -85,9 +85,9 @@ func (m *meter) settle() {
 	}
 }
 
-// keepSettling puts healthy requests in about the right minute even if nobody looks.
+// keepSettling puts healthy requests in about the right step even if nobody looks.
 func (m *meter) keepSettling(ctx context.Context) {
-	ticks := time.Tick(5 * time.Second)
+	ticks := time.Tick(time.Second)
 	for {
 		select {
 		case <-ticks:

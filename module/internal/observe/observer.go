@@ -86,10 +86,14 @@ func (o *Observer) countTroubled(end transport.Outcome) {
 	if end.Refused {
 		last.recent.current().refused.Add(1)
 	}
-	if end.Reason == policy.NoMatch && (end.Failure.Status == 0 || end.Failure.Status >= http.StatusInternalServerError) {
+	callersOwn := false
+	switch {
+	case end.Reason == policy.NoMatch && (end.Failure.Status == 0 || end.Failure.Status >= http.StatusInternalServerError):
 		last.recent.current().serverErrors.Add(1)
-	}
-	if end.Reason == policy.Denied && rejectsCredentials(end.Failure.Status) {
+	case end.Reason == policy.NoMatch:
+		callersOwn = true
+	case end.Reason == policy.Denied && rejectsCredentials(end.Failure.Status):
+		callersOwn = true
 		last.recent.current().deniedCredentials.Add(1)
 	}
 	succeeded := end.Reason == policy.Success
@@ -103,18 +107,24 @@ func (o *Observer) countTroubled(end transport.Outcome) {
 		m.hedgesWon.WithLabelValues(last.label).Inc()
 	}
 	if end.Retries == 0 {
-		last.recent.current().requests.Add(1)
+		step := last.recent.current()
+		step.requests.Add(1)
+		if !succeeded && !callersOwn {
+			step.failed.Add(1)
+		}
 		return
 	}
 	// After a failover, the upstream that needed the retry is not the one that answered.
 	failed := o.upstream(end.Failure.Upstream)
-	minute := failed.recent.current()
-	minute.requests.Add(1)
-	minute.retried.Add(1)
-	if succeeded {
-		minute.saved.Add(1)
-		m.saved.WithLabelValues(failed.label).Inc()
+	step := failed.recent.current()
+	step.requests.Add(1)
+	step.retried.Add(1)
+	if !succeeded {
+		step.failed.Add(1)
+		return
 	}
+	step.saved.Add(1)
+	m.saved.WithLabelValues(failed.label).Inc()
 }
 
 // Resumed notes a break in a download.

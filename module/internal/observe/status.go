@@ -2,7 +2,6 @@ package observe
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
@@ -42,6 +41,8 @@ type UpstreamStatus struct {
 	UnansweredSeconds float64 `json:"unanswered_seconds"` // the same, of those that have no response yet
 
 	Switch SwitchPosition `json:"switch"`
+
+	Steps [windowSteps]Step `json:"-"` // the oldest first
 }
 
 // FailureCount says how many attempts failed with one status or kind of error.
@@ -50,7 +51,8 @@ type FailureCount struct {
 	Count   int64  `json:"count"`
 }
 
-func listUpstreams(*http.Request) ([]UpstreamStatus, error) {
+// Upstreams lists those of all transports, by name.
+func Upstreams() []UpstreamStatus {
 	all := []UpstreamStatus{}
 	for _, m := range lifecycle.All[meter]() {
 		all = append(all, m.status()...)
@@ -58,7 +60,7 @@ func listUpstreams(*http.Request) ([]UpstreamStatus, error) {
 	slices.SortFunc(all, func(a, b UpstreamStatus) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Upstream, b.Upstream))
 	})
-	return all, nil
+	return all
 }
 
 // status describes each upstream that has been used.

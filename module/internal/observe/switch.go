@@ -110,37 +110,44 @@ func (b *Switches) change(edit func(map[string]*SwitchPosition)) {
 	b.positions.Store(&positions)
 }
 
-// serveSwitch answers with the position of each name's switch. A POST moves it first.
-func serveSwitch(req *http.Request) (map[string]SwitchPosition, error) {
-	var names []string
-	for _, s := range lifecycle.All[Switch]() {
-		names = append(names, s.name)
-	}
-	if req.Method == http.MethodPost {
-		if err := moveSwitch(req.Body, names); err != nil {
-			return nil, caddy.APIError{HTTPStatus: http.StatusBadRequest, Err: err}
-		}
-	}
+// SwitchPositions returns that of each transport's and fallback's name.
+func SwitchPositions() map[string]SwitchPosition {
 	positions := map[string]SwitchPosition{}
-	for _, name := range names {
-		positions[name] = switches.Position(name)
+	for _, s := range lifecycle.All[Switch]() {
+		positions[s.name] = switches.Position(s.name)
 	}
-	return positions, nil
+	return positions
 }
 
-func moveSwitch(body io.Reader, names []string) (err error) {
-	var c SwitchCommand
-	decoder := json.NewDecoder(io.LimitReader(body, 64<<10))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&c); err != nil {
-		return fmt.Errorf("want an object with state, and perhaps name and for: %w", err)
+// serveSwitch answers with the positions. A POST moves a switch first.
+func serveSwitch(req *http.Request) (map[string]SwitchPosition, error) {
+	if req.Method != http.MethodPost {
+		return SwitchPositions(), nil
 	}
+	var c SwitchCommand
+	decoder := json.NewDecoder(io.LimitReader(req.Body, 64<<10))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&c)
+	if err != nil {
+		err = fmt.Errorf("want an object with state, and perhaps name and for: %w", err)
+	} else {
+		err = c.Run()
+	}
+	if err != nil {
+		return nil, caddy.APIError{HTTPStatus: http.StatusBadRequest, Err: err}
+	}
+	return SwitchPositions(), nil
+}
+
+// Run moves the switch. Its error is a mistake in the command.
+func (c SwitchCommand) Run() (err error) {
+	names := slices.Sorted(maps.Keys(SwitchPositions()))
 	off := strings.EqualFold(c.State, "off")
 	if !off && !strings.EqualFold(c.State, "on") {
 		return fmt.Errorf("state: %q is not accepted; want off or on", c.State)
 	}
 	if c.Name != "" && !slices.Contains(names, c.Name) {
-		return fmt.Errorf("name: no transport or fallback is called %q; want one of %q", c.Name, slices.Sorted(slices.Values(names)))
+		return fmt.Errorf("name: no transport or fallback is called %q; want one of %q", c.Name, names)
 	}
 	var lasts time.Duration
 	if c.For != "" {

@@ -27,6 +27,8 @@ type Dedupe struct {
 	Require config.Switch `json:"require,omitempty"`
 	// How long a key is kept after its request has ended. Default: 24h.
 	TTL config.Duration `json:"ttl,omitempty"`
+	// The same for a key whose outcome is unknown. Default: as ttl.
+	KeepUnknown config.Duration `json:"keep_unknown,omitempty"`
 	// How long a repeat waits for the first request. Default: 30s.
 	MaxWait config.Duration `json:"max_wait,omitempty"`
 	// Statuses that mean "not carried out", which free the key; or none. Default: 401 and 429.
@@ -34,6 +36,8 @@ type Dedupe struct {
 	Limits
 	// Says that the upstream honours the key too, so an unknown outcome may run again. Default: off.
 	UpstreamDedupes config.Switch `json:"upstream_dedupes,omitempty"`
+	// Up to 8 placeholders by their names. Operators see their values, and find keys by them. Default: none.
+	Label map[string]string `json:"label,omitempty"`
 }
 
 // UnmarshalJSON refuses unknown and repeated options by name.
@@ -47,11 +51,13 @@ func (d *Dedupe) UnmarshalJSON(data []byte) error { return option.DecodeJSON(dat
 //		scope <placeholder>...
 //		require
 //		ttl <duration>
+//		keep_unknown <duration>
 //		max_wait <duration>
 //		refusals <code|range|class>...|none
 //		max_body <size>
 //		max_response <size>
 //		upstream_dedupes
+//		label <name> <placeholder>
 //	}]
 func (d *Dedupe) UnmarshalCaddyfile(tokens *caddyfile.Dispenser) error {
 	tokens.Next()
@@ -63,12 +69,13 @@ func (d *Dedupe) UnmarshalCaddyfile(tokens *caddyfile.Dispenser) error {
 
 // DedupeValues is a checked [Dedupe], with its defaults filled in.
 type DedupeValues struct {
-	Name, Header             string
-	Scope                    []string
-	Require, UpstreamDedupes bool
-	TTL, MaxWait             time.Duration
-	Refusals                 []policy.StatusRange
-	MaxBody, MaxResponse     int64
+	Name, Header              string
+	Scope                     []string
+	Require, UpstreamDedupes  bool
+	TTL, KeepUnknown, MaxWait time.Duration
+	Labels                    map[string]string // placeholders, by name
+	Refusals                  []policy.StatusRange
+	MaxBody, MaxResponse      int64
 }
 
 // Compile checks the options. Its error joins a fault for each mistake.
@@ -81,6 +88,8 @@ func (d *Dedupe) Compile() (*DedupeValues, error) {
 		MaxWait:  max(0, cmp.Or(check.Duration("max_wait", string(d.MaxWait), option.OrZero), 30*time.Second)),
 		Refusals: failureStatus(check, "refusals", d.Refusals, "401", "429"),
 	}
+	v.KeepUnknown = cmp.Or(check.Duration("keep_unknown", string(d.KeepUnknown), option.AboveZero), v.TTL)
+	v.Labels = compileLabels(check, d.Label, nil)
 	v.MaxBody, v.MaxResponse = d.compile(check)
 	check.Note("name", CheckName(v.Name))
 	checkHeaderName(check, "header", v.Header, "Idempotency-Key")

@@ -62,7 +62,7 @@ func (s Sending) compile(check *option.Checker, routes Routes, routesName, prefi
 		checkHeaderName(check, prefix+"send_to: headers", name, "X-Event-Type")
 		name = http.CanonicalHeaderKey(name)
 		d.Headers = append(d.Headers, name)
-		if slices.Contains(ofOneConnection, name) {
+		if IsOfOneConnection(name) {
 			check.Refuse(prefix+"send_to: headers", name, "a header that does not belong to one connection")
 		}
 	}
@@ -76,14 +76,39 @@ func (s Sending) compile(check *option.Checker, routes Routes, routesName, prefi
 	return d
 }
 
-var ofOneConnection = []string{"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+// IsOfOneConnection reports a header that cannot be passed from one connection to another. It takes the canonical name.
+func IsOfOneConnection(header string) bool {
+	return slices.Contains([]string{"Connection", "Content-Length", "Expect", "Host", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}, header)
+}
+
+// destinations are those of the queue and of its notices.
+func (v *QueueValues) destinations() []Destination {
+	if v.Notify == nil {
+		return []Destination{v.To}
+	}
+	return []Destination{v.To, v.Notify.Queue.To}
+}
+
+func (v *QueueValues) signs() (secrets []string) {
+	for _, to := range v.destinations() {
+		secrets = append(secrets, to.Secrets...)
+	}
+	return secrets
+}
 
 // SecretHeaders lists the request headers that the sign of the queue, or of its notices, reads.
-func (v *QueueValues) SecretHeaders() []string {
-	if v.Notify == nil {
-		return headersIn(v.To.Secrets...)
+func (v *QueueValues) SecretHeaders() []string { return headersIn(v.signs()...) }
+
+// PrivateHeaders lists the request headers that verify, sign or send_to reads, and that operators do not see.
+func (v *QueueValues) PrivateHeaders() []string {
+	private := v.SecretHeaders()
+	for _, to := range v.destinations() {
+		private = slices.Concat(private, to.Headers, headersIn(to.URL))
 	}
-	return headersIn(slices.Concat(v.To.Secrets, v.Notify.Queue.To.Secrets)...)
+	if v.Verify != nil {
+		private = append(private, v.Verify.Sender.SignatureHeaders()...)
+	}
+	return private
 }
 
 func headersIn(templates ...string) (headers []string) {

@@ -71,6 +71,7 @@ func (n Notify) compile(check *option.Checker, of *QueueValues) *NotifyValues {
 	}
 	v := &NotifyValues{Queue: defaults.compileOptions(new(option.Checker))}
 	v.Queue.Concurrency = max(v.Queue.Concurrency, of.Concurrency) // There may be as many slow receivers of notices as of deliveries.
+	v.Queue.ShowContent = of.ShowContent
 	v.Queue.Name, v.Queue.To = of.Name+noticeSuffix, n.Sending.compile(check, n.Routes, "notify", "notify: ")
 	for _, word := range n.Event {
 		event := strings.ToLower(word)

@@ -53,6 +53,10 @@ type Queue struct {
 	GroupBy GroupBy `json:"group_by,omitzero"`
 	// Tells of deliveries that have ended, and of groups that have been paused. Default: none.
 	Notify Notify `json:"notify,omitzero"`
+	// Up to 8 placeholders by their names. Operators see their values, and find deliveries by them. Default: none.
+	Label map[string]string `json:"label,omitempty"`
+	// Lets operators see each request and its latest answer, with credentials masked. Default: off.
+	ShowContent config.Switch `json:"show_content,omitempty"`
 }
 
 // Routes is a list of routes, as in a subroute handler.
@@ -116,6 +120,8 @@ func (q *Queue) UnmarshalJSON(data []byte) error {
 //		acknowledge <status> [<body>]
 //		group_by <placeholder> [{ concurrency <n>; max_pending <n>; pause_on <status>...; pause_after <duration> }]
 //		notify [<event>...] { <directives>, or send_to; sign }
+//		label <name> <placeholder>
+//		show_content
 //	}
 func (q *Queue) Parse(h httpcaddyfile.Helper) error {
 	h.Next()
@@ -135,7 +141,8 @@ type QueueValues struct {
 	MaxBody, MaxResponse                 int64
 	MaxBytes                             int64  // 0 for none
 	OrderBy, UniqueBy                    string // empty for none
-	StopOnDead                           bool
+	StopOnDead, ShowContent              bool
+	Labels                               map[string]string // placeholders, by name
 	// UniqueByEvent says that a repeat is known by the id of its event, in place of UniqueBy.
 	UniqueByEvent bool
 
@@ -154,6 +161,7 @@ func (q *Queue) Compile() (*QueueValues, error) {
 	v := q.compileOptions(check)
 	v.To, v.Notify = q.Sending.compile(check, q.Deliver, "deliver", ""), q.Notify.compile(check, v)
 	v.checkSecretHeaders(check)
+	v.Labels = compileLabels(check, q.Label, v.signs())
 	return v, check.Err()
 }
 
@@ -169,6 +177,7 @@ func (q *Queue) compileOptions(check *option.Checker) *QueueValues {
 		KeepDead:       cmp.Or(check.Duration("keep_dead", string(q.KeepDead), option.AboveZero), 14*24*time.Hour),
 		Concurrency:    count(check, "concurrency", q.Concurrency, 16, 10_000),
 		MaxPending:     count(check, "max_pending", q.MaxPending, 1_000_000, 1e12),
+		ShowContent:    check.Enabled("show_content", string(q.ShowContent)),
 		StopOnDead:     strings.EqualFold(q.OnDead, "stop"),
 	}
 	v.MaxBody, v.MaxResponse = q.Limits.compile(check)

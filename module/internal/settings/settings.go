@@ -1,4 +1,4 @@
-// Package settings is the configuration of retry_store, retry_queue, retry_dedupe and retry_fallback, as JSON
+// Package settings is the configuration of retry_store, retry_queue, retry_dedupe, retry_console and retry_fallback, as JSON
 // and the Caddyfile share it. It links no database, so that the lean build can still explain a queue.
 package settings
 

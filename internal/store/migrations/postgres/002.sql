@@ -79,3 +79,21 @@ CREATE INDEX retry_bodies_response ON retry_bodies (response) WHERE response IS 
 CREATE INDEX retry_bodies_answer ON retry_bodies (answer) WHERE answer IS NOT NULL;
 CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request IS NULL AND response IS NULL AND answer IS NULL;
 CREATE TABLE retry_parts (body text NOT NULL REFERENCES retry_bodies, n integer NOT NULL, data bytea NOT NULL, PRIMARY KEY (body, n));
+
+DROP INDEX retry_deliveries_state;
+CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq) INCLUDE (ended_at, accepted_at, group_name);
+
+CREATE TABLE retry_labels (label bigint, seq bigint REFERENCES retry_deliveries ON DELETE CASCADE, PRIMARY KEY (label, seq));
+CREATE INDEX retry_labels_seq ON retry_labels (seq, label);
+
+CREATE TABLE retry_excerpts (seq bigint PRIMARY KEY REFERENCES retry_deliveries ON DELETE CASCADE, sealed bytea NOT NULL);
+
+ALTER TABLE retry_keys
+    ADD claimed_at bigint NOT NULL DEFAULT 0,
+    ADD keep_unknown bigint,
+    ADD cause text NOT NULL DEFAULT '',
+    ADD labels text;
+UPDATE retry_keys SET claimed_at = expires_at - ttl WHERE state = 'unknown' AND expires_at IS NOT NULL;
+DROP INDEX retry_keys_unknown;
+CREATE INDEX retry_keys_unknown ON retry_keys (name, claimed_at, id) WHERE state = 'unknown';
+CREATE INDEX retry_keys_claimed ON retry_keys (name, claimed_at, id);

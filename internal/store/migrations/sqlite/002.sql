@@ -92,3 +92,23 @@ CREATE INDEX retry_bodies_response ON retry_bodies (response) WHERE response IS 
 CREATE INDEX retry_bodies_answer ON retry_bodies (answer) WHERE answer IS NOT NULL;
 CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request IS NULL AND response IS NULL AND answer IS NULL;
 CREATE TABLE retry_parts (body TEXT NOT NULL REFERENCES retry_bodies, n INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (body, n));
+
+-- A search by state, time and group reads this index alone.
+DROP INDEX retry_deliveries_state;
+CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq, ended_at, accepted_at, group_name);
+
+-- A delivery's labels are in its record. This finds them, by the hash of the queue, the label's name and its value.
+CREATE TABLE retry_labels (label INTEGER, seq INTEGER REFERENCES retry_deliveries ON DELETE CASCADE, PRIMARY KEY (label, seq)) WITHOUT ROWID;
+CREATE INDEX retry_labels_seq ON retry_labels (seq, label);
+
+-- The start of a delivery's latest answer, if its queue shows content.
+CREATE TABLE retry_excerpts (seq INTEGER PRIMARY KEY REFERENCES retry_deliveries ON DELETE CASCADE, sealed BLOB NOT NULL);
+
+ALTER TABLE retry_keys ADD claimed_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE retry_keys ADD keep_unknown INTEGER;           -- takes the place of ttl if the outcome is unknown
+ALTER TABLE retry_keys ADD cause TEXT NOT NULL DEFAULT ''; -- of that
+ALTER TABLE retry_keys ADD labels TEXT;                    -- JSON
+UPDATE retry_keys SET claimed_at = expires_at - ttl WHERE state = 'unknown' AND expires_at IS NOT NULL;
+DROP INDEX retry_keys_unknown;
+CREATE INDEX retry_keys_unknown ON retry_keys (name, claimed_at, id) WHERE state = 'unknown';
+CREATE INDEX retry_keys_claimed ON retry_keys (name, claimed_at, id);

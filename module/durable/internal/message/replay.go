@@ -1,13 +1,13 @@
 package message
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/andybalholm/brotli"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/encode"
@@ -31,6 +31,14 @@ func MarkBroken(response *store.Response) {
 func DropCookies(response *store.Response) {
 	response.Header.Del("Set-Cookie")
 	response.Trailer.Del("Set-Cookie")
+}
+
+// TypeOfText is the Content-Type of a body that an operator has written.
+func TypeOfText(body string) string {
+	if json.Valid([]byte(body)) {
+		return "application/json"
+	}
+	return "text/plain; charset=utf-8"
 }
 
 // Replay writes a stored response. If it is in an encoding that r does not accept, it is decoded on the way.
@@ -72,7 +80,7 @@ func Replay(w http.ResponseWriter, r *http.Request, stored *store.Response) erro
 
 // decoderFor is nil if the body should, or can only, go as it is.
 func decoderFor(r *http.Request, stored *store.Response) io.ReadCloser {
-	encoding := strings.ToLower(strings.Join(stored.Header["Content-Encoding"], ","))
+	encoding := encodingOf(stored)
 	content := replay.Open(stored.Content)
 	if encoding == "" || content.Size() == 0 || slices.Contains(encode.AcceptedEncodings(r, nil), encoding) {
 		return nil

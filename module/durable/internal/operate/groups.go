@@ -1,14 +1,11 @@
 package operate
 
 import (
-	"cmp"
-	"fmt"
-	"io"
-	"net/http"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/caddy-retry/caddy-retry/internal/queue"
-	"github.com/caddy-retry/caddy-retry/module/internal/command"
 )
 
 // Group is how one group of a queue stands. What does not apply is null.
@@ -31,19 +28,19 @@ type GroupPage struct {
 	Next   string  `json:"next"`
 }
 
-// ignoresGroups is false for a queue that this instance does not know, since another may have it with group_by.
-func ignoresGroups(e *queue.Engine, name string) bool {
-	q := e.Served(name)
+// IgnoresGroups is false for a queue that this instance does not know, since another may have it with group_by.
+func (o *Operator) IgnoresGroups(name string) bool {
+	q := o.Engine.Served(name)
 	return q != nil && q.Groups == nil
 }
 
-func listGroups(e *queue.Engine, r *http.Request) (any, error) {
+// Groups returns a page of those that have a delivery pending or dead, or are paused.
+func (o *Operator) Groups(name string, after int64) (GroupPage, error) {
 	page := GroupPage{Groups: []Group{}}
-	after, err := cursorIn(r)
-	if err != nil || ignoresGroups(e, r.PathValue("name")) {
+	if err := o.checkQueue(name); err != nil || o.IgnoresGroups(name) {
 		return page, err
 	}
-	found, next, err := e.ListGroups(r.PathValue("name"), after)
+	found, next, err := o.Engine.ListGroups(name, after)
 	for _, g := range found {
 		page.Groups = append(page.Groups, groupOf(g))
 	}
@@ -51,32 +48,24 @@ func listGroups(e *queue.Engine, r *http.Request) (any, error) {
 	return page, err
 }
 
-func setGroupPaused(e *queue.Engine, name, group string, paused bool) (any, error) {
-	if ignoresGroups(e, name) {
-		return nil, badRequest("group: the queue %q has no group_by", name)
-	}
-	if err := e.SetGroupPaused(name, group, paused); err != nil {
-		return nil, err
-	}
-	g, err := e.Group(name, group)
+// Group returns how one stands, also if the store has never heard of it.
+func (o *Operator) Group(name, group string) (Group, error) {
+	g, err := o.Engine.Group(name, group)
 	return groupOf(g), err
 }
 
-func printGroup(table io.Writer, g Group) { printGroups(table, GroupPage{Groups: []Group{g}}) }
-
-func printGroups(table io.Writer, page GroupPage) {
-	fmt.Fprintln(table, "GROUP\tSTATE\tPENDING\tDEAD\tFAILING SINCE")
-	for _, g := range page.Groups {
-		state, since := "running", "-"
-		if g.FailingSince != nil {
-			state, since = "failing", g.FailingSince.Format(time.RFC3339)
-		}
-		if g.Paused {
-			state = "paused"
-		} else if g.HeldUntil != nil {
-			state = "held until " + g.HeldUntil.Format(time.RFC3339)
-		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\n", cmp.Or(command.Printable(g.Group), `""`), state, g.Pending, g.Dead, since)
+// SetGroupPaused stops or resumes the attempts of one group.
+func (o *Operator) SetGroupPaused(name, group string, paused bool) (Group, error) {
+	if err := o.checkQueue(name); err != nil {
+		return Group{}, err
 	}
-	printNext(table, page.Next)
+	if o.IgnoresGroups(name) {
+		return Group{}, Mistake("group: the queue %q has no group_by", name)
+	}
+	err := o.Engine.SetGroupPaused(name, group, paused)
+	Audit(o.Log, pauseAction(paused), name, err, zap.String("group", group))
+	if err != nil {
+		return Group{}, err
+	}
+	return o.Group(name, group)
 }

@@ -1,144 +1,152 @@
 package operate
 
 import (
-	"cmp"
+	"encoding/json"
 	"errors"
-	"fmt"
+	"io"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 )
 
 // Route answers one request of the admin API with a value for JSON.
-type Route func(*queue.Engine, *http.Request) (any, error)
+type Route func(*Operator, *http.Request) (any, error)
 
 // Routes has them by their patterns.
 var Routes = map[string]Route{
-	"GET " + QueuesPath:                                        listQueues,
-	"GET " + QueuesPath + "/{name}/deliveries":                 known(listDeliveries),
-	"GET " + QueuesPath + "/{name}/deliveries/{id}":            known(onDelivery((*queue.Engine).Get)),
-	"POST " + QueuesPath + "/{name}/deliveries/{id}/redeliver": known(onDelivery((*queue.Engine).Redeliver)),
-	"POST " + QueuesPath + "/{name}/deliveries/{id}/cancel":    known(onDelivery((*queue.Engine).Cancel)),
-	"GET " + QueuesPath + "/{name}/groups":                     known(listGroups),
-	"POST " + QueuesPath + "/{name}/redeliver":                 known(redeliverDead),
+	"GET " + QueuesPath:                                        func(o *Operator, _ *http.Request) (any, error) { return o.Queues() },
+	"GET " + QueuesPath + "/{name}/deliveries":                 withQuery(listDeliveries),
+	"GET " + QueuesPath + "/{name}/deliveries/{id}":            byID((*Operator).Delivery),
+	"GET " + QueuesPath + "/{name}/deliveries/{id}/content":    byID(showContent),
+	"POST " + QueuesPath + "/{name}/deliveries/{id}/redeliver": byID((*Operator).Redeliver),
+	"POST " + QueuesPath + "/{name}/deliveries/{id}/cancel":    byID((*Operator).Cancel),
+	"GET " + QueuesPath + "/{name}/groups":                     withQuery(listGroups),
+	"POST " + QueuesPath + "/{name}/redeliver":                 apply(queue.Redeliver),
+	"POST " + QueuesPath + "/{name}/cancel":                    apply(queue.Cancel),
+	"POST " + QueuesPath + "/{name}/purge":                     apply(queue.Purge),
 	"POST " + QueuesPath + "/{name}/pause":                     setPaused(true),
 	"POST " + QueuesPath + "/{name}/resume":                    setPaused(false),
+
+	"GET " + KeysPath:                         func(o *Operator, _ *http.Request) (any, error) { return o.KeyNames() },
+	"GET " + KeysPath + "/{name}":             withQuery(listKeys),
+	"DELETE PUT " + KeysPath + "/{name}/{id}": changeKey,
 }
 
-func listQueues(e *queue.Engine, _ *http.Request) (any, error) {
-	summaries, err := e.Summaries()
-	all := []Queue{}
-	for _, s := range summaries {
-		all = append(all, QueueOf(s))
-	}
-	return all, err
-}
-
-func find(e *queue.Engine, name string) (Queue, error) {
-	summaries, err := e.Summaries()
-	if err != nil {
-		return Queue{}, err
-	}
-	names := []string{}
-	for _, s := range summaries {
-		names = append(names, s.Name)
-		if s.Name == name {
-			return QueueOf(s), nil
-		}
-	}
-	return Queue{}, caddy.APIError{
-		HTTPStatus: http.StatusNotFound,
-		Err:        fmt.Errorf("there is no queue %q; there are: %s", name, cmp.Or(strings.Join(names, ", "), "none")),
-	}
-}
-
-// known refuses a name that no queue has, so that a typing error does not pass for success.
-func known(route Route) Route {
-	return func(e *queue.Engine, r *http.Request) (any, error) {
-		if _, err := find(e, r.PathValue("name")); err != nil {
-			return nil, err
-		}
-		return route(e, r)
-	}
-}
-
-func listDeliveries(e *queue.Engine, r *http.Request) (any, error) {
-	states := queue.States
-	if state := queue.State(strings.ToLower(r.FormValue("state"))); slices.Contains(states, state) {
-		states = []queue.State{state}
-	} else if state != "" {
-		return nil, badRequest("state: %q is not accepted; want pending, delivering, delivered, dead or canceled", string(state))
-	}
-	after, err := cursorIn(r)
-	if err != nil {
-		return nil, err
-	}
-	found, next, err := e.List(r.PathValue("name"), states, after)
-	page := Page{[]Status{}, next}
-	for _, d := range found {
-		page.Deliveries = append(page.Deliveries, StatusOf(d))
-	}
-	return page, err
-}
-
-func cursorIn(r *http.Request) (int64, error) {
-	after, err := strconv.ParseInt(cmp.Or(r.FormValue("after"), "0"), 10, 64)
-	if err != nil {
-		return 0, badRequest("after: %q is not accepted; want the next of the last page", r.FormValue("after"))
-	}
-	return max(0, after), nil
-}
-
-func badRequest(format, value string) error {
-	return caddy.APIError{HTTPStatus: http.StatusBadRequest, Err: fmt.Errorf(format, value)}
-}
-
-func onDelivery(do func(e *queue.Engine, name, id string) (*queue.Delivery, error)) Route {
-	return func(e *queue.Engine, r *http.Request) (any, error) {
-		d, err := do(e, r.PathValue("name"), r.PathValue("id"))
-		switch {
-		case errors.Is(err, queue.ErrNotFound):
-			return nil, caddy.APIError{HTTPStatus: http.StatusNotFound, Err: err}
-		case errors.Is(err, queue.ErrInFlight), errors.Is(err, queue.ErrDelivered), errors.Is(err, queue.ErrDropped):
-			return nil, caddy.APIError{HTTPStatus: http.StatusConflict, Err: err}
-		case err != nil:
-			return nil, err
-		}
-		return Detail{StatusOf(d), append([]queue.Attempt{}, d.History...)}, nil
-	}
-}
-
-func redeliverDead(e *queue.Engine, r *http.Request) (any, error) {
-	if r.URL.Query().Has("group") { // It must not pass for a filter.
-		return nil, badRequest("group: %q is not accepted; this redelivers the dead of all groups", r.FormValue("group"))
-	}
-	n, err := e.RedeliverDead(r.Context(), r.PathValue("name"))
-	if err != nil {
-		err = fmt.Errorf("%d were redelivered, and the rest are still dead: %w", n, err)
-	}
-	return Redelivered{n}, err
-}
-
-func setPaused(paused bool) Route {
-	return func(e *queue.Engine, r *http.Request) (any, error) {
-		q, err := find(e, r.PathValue("name"))
+func withQuery(answer func(o *Operator, r *http.Request, q Query) (any, error)) Route {
+	return func(o *Operator, r *http.Request) (any, error) {
+		q, err := ParseQuery(r.URL.RawQuery)
 		if err != nil {
 			return nil, err
 		}
-		query, err := url.ParseQuery(r.URL.RawQuery)
-		switch {
-		case err == nil && len(query) == 1 && len(query["group"]) == 1:
-			return setGroupPaused(e, q.Name, query.Get("group"), paused)
-		case r.URL.RawQuery != "": // A mistake in it must not stop the whole queue.
-			return nil, badRequest("the query %q is not accepted; want none, or one group", r.URL.RawQuery)
-		}
-		q.Paused = paused
-		return q, e.SetPaused(q.Name, paused)
+		return answer(o, r, q)
 	}
+}
+
+// byID refuses a dry run, which would be made for real.
+func byID[T any](answer func(o *Operator, name, id string) (T, error)) Route {
+	return func(o *Operator, r *http.Request) (any, error) {
+		if r.URL.Query().Has("dry_run") {
+			return nil, Mistake("dry_run: only the actions that take a filter have it")
+		}
+		return answer(o, r.PathValue("name"), r.PathValue("id"))
+	}
+}
+
+func listDeliveries(o *Operator, r *http.Request, q Query) (any, error) {
+	if _, paged := q["after"]; paged && slices.Equal(q["state"], []string{""}) { // The first release's retry-queue always sends both.
+		delete(q, "state")
+	}
+	after, err := q.TakeCursor()
+	if err != nil {
+		return nil, err
+	}
+	f, err := q.Filter(o.Engine.Now())
+	if err != nil {
+		return nil, err
+	}
+	return o.Deliveries(r.Context(), r.PathValue("name"), f, queue.Cursor{After: after})
+}
+
+func showContent(o *Operator, name, id string) (Content, error) {
+	const defaultMaxBody = 10 << 20
+	return o.Content(name, id, defaultMaxBody)
+}
+
+func listGroups(o *Operator, r *http.Request, q Query) (any, error) {
+	after, err := q.TakeCursor()
+	if err != nil {
+		return nil, err
+	}
+	for name := range q {
+		return nil, Mistake("the parameter %q is not known; want after", name)
+	}
+	return o.Groups(r.PathValue("name"), after)
+}
+
+func apply(action queue.Action) Route {
+	return withQuery(func(o *Operator, r *http.Request, q Query) (_ any, err error) {
+		body, _ := io.ReadAll(io.LimitReader(r.Body, 1<<10))
+		if !slices.Contains([]string{"", "{}", "null"}, strings.TrimSpace(string(body))) { // It must not pass for a filter.
+			return nil, Mistake("the request has a body; put the filter in the query")
+		}
+		dryRun, given := q.Take("dry_run")
+		if given {
+			if dryRun, err = parseWord("dry_run", dryRun, []string{"true", "false"}); err != nil {
+				return nil, err
+			}
+		}
+		f, err := q.Filter(o.Engine.Now())
+		if err != nil {
+			return nil, err
+		}
+		return o.Apply(r.Context(), action, r.PathValue("name"), f, dryRun == "true")
+	})
+}
+
+func setPaused(paused bool) Route {
+	return withQuery(func(o *Operator, r *http.Request, q Query) (any, error) {
+		group, ofGroup := q.Take("group")
+		switch {
+		case len(q) > 0: // A mistake in it must not stop the whole queue.
+			return nil, Mistake("the query %q is not accepted; want none, or one group", r.URL.RawQuery)
+		case ofGroup:
+			return o.SetGroupPaused(r.PathValue("name"), group, paused)
+		}
+		return o.SetPaused(r.PathValue("name"), paused)
+	})
+}
+
+func listKeys(o *Operator, r *http.Request, q Query) (any, error) {
+	return o.Keys(r.Context(), r.PathValue("name"), q)
+}
+
+func changeKey(o *Operator, r *http.Request) (any, error) {
+	if r.Method == http.MethodDelete {
+		return byID((*Operator).Free)(o, r)
+	}
+	return byID(func(o *Operator, name, id string) (Settled, error) {
+		s, err := readSettlement(r)
+		if err != nil {
+			return Settled{}, err
+		}
+		return o.Settle(r.Context(), name, id, s)
+	})(o, r)
+}
+
+func readSettlement(r *http.Request) (s Settlement, err error) {
+	const escaped = 6 // JSON may take so many bytes for one.
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, (escaped+1)*MaxSettledBody))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&s)
+	if err == nil && decoder.More() {
+		err = errors.New("something follows the object")
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return s, refuse(http.StatusRequestEntityTooLarge, "body: it is larger than 1 MiB")
+	} else if err != nil {
+		return s, Mistake(`want an object such as {"status": 201, "headers": {"Location": "/charges/7"}, "body": "text"}: %w`, err)
+	}
+	return s, nil
 }

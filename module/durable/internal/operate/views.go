@@ -1,11 +1,12 @@
-// Package operate is what an operator sees of the queues: the JSON of the admin API, and the subcommand that prints it.
-// Nothing here holds a path, a header or a body.
 package operate
 
 import (
+	"math"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/queue"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/internal/trouble"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
@@ -31,8 +32,31 @@ type Queue struct {
 	FailingGroups int64 `json:"failing_groups,omitempty"`
 }
 
-// QueueOf returns the view of a summary.
-func QueueOf(s *queue.Summary) Queue {
+// Trouble judges it.
+func (q Queue) Trouble() (r trouble.Report) {
+	const lateAfter = 60 // seconds, from which a waiting delivery is worth a word, and is as bad as a dead one
+	if q.Dead > 0 {
+		r.Add(float64(q.Dead), "%d dead", q.Dead)
+	}
+	if q.Paused {
+		r.Add(1, "paused")
+	}
+	if q.PausedGroups > 0 {
+		r.Add(float64(q.PausedGroups), "groups paused: %d", q.PausedGroups)
+	}
+	if q.FailingGroups > 0 {
+		r.Add(0.5, "groups failing: %d", q.FailingGroups)
+	}
+	if !q.Configured {
+		r.Add(0, "not configured here")
+	}
+	if q.OldestPendingSeconds >= lateAfter {
+		r.Add(q.OldestPendingSeconds/lateAfter, "the oldest has waited %s", trouble.Seconds(math.Round(q.OldestPendingSeconds)))
+	}
+	return r
+}
+
+func queueOf(s *queue.Summary) Queue {
 	n := s.Counts
 	return Queue{
 		s.Name, s.Paused, s.Served, n[queue.Pending], n[queue.Delivering], n[queue.Delivered], n[queue.Dead], n[queue.Canceled],
@@ -67,19 +91,41 @@ func orNull[T comparable](value T) *T {
 	return &value
 }
 
+// Delivery is what an operator sees of one in a list.
+type Delivery struct {
+	Status
+	Group   string       `json:"group"`
+	Labels  store.Labels `json:"labels"`
+	EndedAt *time.Time   `json:"ended_at"`
+}
+
+func deliveryOf(d *queue.Delivery) Delivery {
+	return Delivery{StatusOf(d), d.Group, orEmpty(d.Labels), orNull(d.EndedAt())}
+}
+
+func orEmpty(labels store.Labels) store.Labels {
+	if labels == nil {
+		return store.Labels{}
+	}
+	return labels
+}
+
 // Detail is a delivery with its first and last attempts.
 type Detail struct {
-	Status
+	Delivery
 	History []queue.Attempt `json:"history"`
 }
 
 // Page is some of a queue's deliveries. Next, unless it is empty, is the `after` of the next page.
 type Page struct {
-	Deliveries []Status `json:"deliveries"`
-	Next       string   `json:"next"`
+	Deliveries []Delivery `json:"deliveries"`
+	Next       string     `json:"next"`
 }
 
-// Redelivered is how many dead deliveries were made pending.
-type Redelivered struct {
-	Count int `json:"redelivered"`
+// Changed is how many deliveries an action has changed or, in a dry run, would change.
+type Changed struct {
+	Count  int  `json:"count"`
+	DryRun bool `json:"dry_run,omitempty"`
+	// Redelivered is the count under its older name. Only a redelivery that was made has it.
+	Redelivered *int `json:"redelivered,omitempty"`
 }

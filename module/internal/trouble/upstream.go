@@ -1,30 +1,27 @@
-package command
+package trouble
 
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
-	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// trouble is one thing that is wrong. Its weight is about the share of requests that it harms.
-type trouble struct {
+// finding is one thing that is wrong. Its weight is about the share of requests that it harms.
+type finding struct {
 	weight float64
 	words  string
 }
 
-// troublesOf lists the worst first.
-func troublesOf(s observe.UpstreamStatus) (found []trouble) {
+// OfUpstream judges its last five minutes.
+func OfUpstream(s observe.UpstreamStatus) (r Report) {
+	var found []finding
 	add := func(weight float64, format string, values ...any) {
-		found = append(found, trouble{weight, fmt.Sprintf(format, values...)})
+		found = append(found, finding{weight, fmt.Sprintf(format, values...)})
 	}
 	var ended int64
 	for _, n := range s.Reasons {
@@ -78,23 +75,14 @@ func troublesOf(s observe.UpstreamStatus) (found []trouble) {
 			add(0.3, "at its limit of %s, %d waiting", l.Limit, l.Waiters)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b trouble) int { return cmp.Compare(b.weight, a.weight) })
+	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.weight, a.weight) })
 	if s.Switch.Off { // it explains the rest, so it stands first
-		found = slices.Insert(found, 0, trouble{0.01, describePosition(s.Switch)})
+		found = slices.Insert(found, 0, finding{0.01, OfSwitch(s.Switch)})
 	}
-	return found
-}
-
-func harm(s observe.UpstreamStatus) (sum float64) {
-	for _, t := range troublesOf(s) {
-		sum += t.weight
+	for _, f := range found {
+		r.Add(f.weight, "%s", f.words)
 	}
-	return sum
-}
-
-// Seconds writes a time for people.
-func Seconds(n float64) string {
-	return time.Duration(n * float64(time.Second)).Round(100 * time.Millisecond).String()
+	return r
 }
 
 // latency is [Seconds] for a time that may be only some milliseconds.
@@ -103,36 +91,4 @@ func latency(seconds float64) string {
 		return fmt.Sprintf("%.0fms", 1000*seconds)
 	}
 	return Seconds(seconds)
-}
-
-func printUpstreams(out io.Writer, all []observe.UpstreamStatus) error {
-	slices.SortStableFunc(all, func(a, b observe.UpstreamStatus) int { return cmp.Compare(harm(b), harm(a)) })
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tUPSTREAM\tREQUESTS\tRETRIED\tSAVED\tFAILURES\tBUDGET\tCOOL-DOWN\tBREAKER\tLIMIT\tIN FLIGHT\tTROUBLE")
-	for _, s := range all {
-		var failures, troubles []string
-		for _, f := range s.Failures {
-			failures = append(failures, fmt.Sprintf("%s x%d", f.Failure, f.Count))
-		}
-		for _, t := range troublesOf(s) {
-			troubles = append(troubles, t.words)
-		}
-		budget, cooldown, breaker, limit := "off", "-", "off", "-"
-		if b := s.Budget; b != nil {
-			budget = fmt.Sprintf("%d/%d", int(b.Tokens), int(b.Burst))
-		}
-		if c := s.Cooldown; c != nil {
-			cooldown = string(c.State)
-		}
-		if b := s.Breaker; b != nil {
-			breaker = string(b.State)
-		}
-		if _, used := s.LimitTotals(); len(s.Limits) > 0 {
-			limit = fmt.Sprintf("%.0f%%", 100*used)
-		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%.1f%%\t%.1f%%\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", Printable(s.Name), Printable(s.Upstream),
-			s.Requests, 100*s.RetriedShare, 100*s.SavedShare, cmp.Or(strings.Join(failures, ", "), "-"), budget, cooldown,
-			breaker, limit, s.InFlight, Words(troubles[:min(len(troubles), 3)]))
-	}
-	return table.Flush()
 }

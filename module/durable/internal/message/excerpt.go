@@ -1,0 +1,31 @@
+package message
+
+import (
+	"bytes"
+	"io"
+	"strings"
+
+	"github.com/caddy-retry/caddy-retry/internal/replay"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+)
+
+// excerptSize is how much of an answer's body operators see.
+const excerptSize = 4 << 10
+
+// Excerpt is a response's status and the start of its body, decoded if that can be done. It has none of its headers.
+func Excerpt(response *store.Response) *store.Response {
+	var body io.Reader = replay.Open(response.Content)
+	if decoded, err := newDecoder(encodingOf(response), replay.Open(response.Content)); err == nil {
+		defer decoded.Close()
+		body = decoded
+	}
+	start, err := io.ReadAll(io.LimitReader(body, excerptSize+1))
+	return &store.Response{
+		Status: response.Status, Content: bytes.NewReader(start[:min(len(start), excerptSize)]),
+		Truncated: response.Truncated || err != nil || len(start) > excerptSize,
+	}
+}
+
+func encodingOf(response *store.Response) string {
+	return strings.ToLower(strings.Join(response.Header["Content-Encoding"], ","))
+}
