@@ -151,3 +151,93 @@ func TestAnAnswerIsDamagedOnlyIfASecondReadSaysSo(t *testing.T) {
 	assert.Equal(t, Answered, claim(t, k, payment).State)
 	assert.Equal(t, Unknown, claim(t, k, payment).State)
 }
+
+func TestAnUnknownOutcomeIsKeptForItsOwnTimeWhoeverFindsIt(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		k, r := open(t, at, new(atomic.Int32)), payment
+		r.KeepUnknown = 30 * 24 * time.Hour
+		daysLeft := func(id string) float64 {
+			key, err := k.Get("n", id)
+			require.NoError(t, err)
+			return time.Until(key.ExpiresAt).Hours() / 24
+		}
+		claim(t, k, r).Run.Unknown("no answer came")
+		r.ID = "crashed"
+		claim(t, k, r)
+		exec(t, k, `UPDATE retry_keys SET instance = 'dead'`)
+		assert.Equal(t, Unknown, claim(t, k, r).State)
+		page, _, err := k.List(t.Context(), "n", Filter{State: Unknown}, Cursor{})
+		require.Len(t, page, 2, err)
+		assert.ElementsMatch(t, []string{"no answer came", InstanceStopped}, []string{page[0].Cause, page[1].Cause})
+		assert.InDeltaSlice(t, []float64{30, 30}, []float64{daysLeft("id"), daysLeft("crashed")}, 0.01)
+
+		_, err = k.Settle(t.Context(), "n", "id", &store.Response{Status: 201})
+		require.NoError(t, err)
+		assert.InDelta(t, 1.0/24, daysLeft("id"), 0.01)
+	})
+}
+
+func TestASettledKeyIsSafeFromItsRunAndFromASecondOperator(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		k := open(t, at, new(atomic.Int32))
+		settle := func(status int) State {
+			state, err := k.Settle(t.Context(), "n", "id", &store.Response{Status: status})
+			require.NoError(t, err)
+			return state
+		}
+		assert.Empty(t, settle(500))
+		outOfTouch := claim(t, k, payment).Run
+		assert.Equal(t, Running, settle(500))
+		exec(t, k, `UPDATE retry_keys SET state = 'unknown'`)
+		assert.Equal(t, Unknown, settle(201))
+
+		outOfTouch.Release()
+		assert.Equal(t, Answered, settle(500))
+		state, err := k.Free("n", "id", Unknown)
+		assert.Equal(t, Answered, state, err)
+		f := claim(t, k, payment)
+		require.NotNil(t, f.Answer)
+		assert.Equal(t, 201, f.Answer.Status)
+	})
+}
+
+func TestAKeyWhoseAnswerIsDamagedCanBeSettled(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		k := open(t, at, nil)
+		claim(t, k, payment).Run.Answer(&store.Response{Status: 201}, func() {})
+		exec(t, k, `UPDATE retry_keys SET sealed = substr(sealed, 1, 9)`)
+		assert.Equal(t, Unknown, claim(t, k, payment).State)
+		state, err := k.Settle(t.Context(), "n", "id", &store.Response{Status: 202})
+		require.Equal(t, Unknown, state, err)
+		assert.Equal(t, 202, claim(t, k, payment).Answer.Status)
+	})
+}
+
+func TestKeysAreListedInPagesHoweverFewTheFilterSelects(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		k := open(t, at, nil)
+		exec(t, k, `WITH RECURSIVE numbers (n) AS (SELECT 1000 UNION ALL SELECT n + 1 FROM numbers WHERE n < 3999)
+			INSERT INTO retry_keys (id, name, fingerprint, state, run, instance, ttl, claimed_at, labels)
+			SELECT CAST(n AS TEXT), 'n', '', CASE n % 2 WHEN 0 THEN 'unknown' ELSE 'answered' END, '', '', 0, n / 7, '{"Shop": "' || n % 12 || '"}' FROM numbers`)
+		listed := func(f Filter) (ids []string) {
+			for next := ""; ; {
+				after, err := ParseCursor(next)
+				require.NoError(t, err)
+				var page []Key
+				page, next, err = k.List(t.Context(), "n", f, after)
+				require.NoError(t, err)
+				for _, key := range page {
+					ids = append(ids, key.ID)
+				}
+				if next == "" {
+					assert.IsIncreasing(t, ids)
+					return ids
+				}
+			}
+		}
+		assert.Len(t, listed(Filter{}), 3000)
+		assert.Len(t, listed(Filter{State: Unknown}), 1500)
+		assert.Len(t, listed(Filter{Labels: []store.Label{{Name: "shop", Value: "5"}}}), 250)
+		assert.Empty(t, listed(Filter{State: Unknown, Labels: []store.Label{{Name: "shop", Value: "5"}}}))
+	})
+}

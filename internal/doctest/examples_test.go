@@ -88,6 +88,10 @@ func (r *reader) serve(t *testing.T, site string) {
 		r.openStore(t, site)
 		return
 	}
+	if strings.Contains(site, "retry_console") {
+		openConsole(t, site)
+		return
+	}
 	write(t, caddytest.Config{Site: site}.Caddyfile(), r.dir, "Caddyfile")
 	if strings.Contains(site, "\tverify ") || strings.Contains(site, "\tsend_to ") {
 		r.loadWebhooks(t, site)
@@ -132,7 +136,7 @@ func (r *reader) typeIn(t *testing.T, session string) {
 		for i := range args {
 			args[i] = strings.Trim(args[i], "'")
 		}
-		if args[0] == "retry-status" || args[0] == "retry-switch" || args[0] == "retry-queue" {
+		if args[0] == "retry-status" || args[0] == "retry-switch" || args[0] == "retry-queue" || args[0] == "retry-keys" {
 			args = append(args, "--address", r.caddy.Admin)
 		}
 		out := caddytest.Run(t, r.dir, args...)

@@ -40,7 +40,8 @@ func TestDocsAlertsAndDashboardNameTheMetricsThatExist(t *testing.T) {
 
 	assert.ElementsMatch(t, exported, matches(t, `(caddy_retry_\w+)`, read(t, "docs/observability.md")+read(t, "docs/fallback.md")+read(t, "docs/credentials.md")))
 	stored := matches(t, `# TYPE (caddy_retry_\w+)`, startStoring(t).Ask("/metrics"))
-	assert.ElementsMatch(t, stored, matches(t, `(caddy_retry_\w+)`, read(t, "docs/durable.md")+read(t, "docs/dedupe.md")+read(t, "docs/store.md")+read(t, "docs/webhooks.md")))
+	assert.ElementsMatch(t, stored, matches(t, `(caddy_retry_\w+)`, read(t, "docs/durable.md")+read(t, "docs/dedupe.md")+read(t, "docs/store.md")+read(t, "docs/webhooks.md")+
+		read(t, "docs/operating.md")+read(t, "docs/console.md")))
 	exported = append(exported, stored...)
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		assert.Subset(t, exported, matches(t, `(caddy_retry_\w+?)(?:_bucket)?\b`, read(t, "docs/monitoring/"+file)), file)

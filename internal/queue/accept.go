@@ -187,12 +187,13 @@ func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
 	if len(a.keys.Unique) > 0 {
 		unique, fingerprint = a.hashed("unique", a.keys.Unique[0]), some(a.engine.store.HashToKeep(a.keys.Fingerprint))
 	}
+	labels := d.labelIDs()
 	_, err = tx.Get([]any{&d.seq}, `INSERT INTO retry_deliveries
-		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at)
-		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, $8, $9, 0, $10, $11) RETURNING seq`,
-		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.Group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli())
+		(id, queue, state, unique_key, fingerprint, line, in_line, group_name, due_at, size, attempts, record, accepted_at, label_bits)
+		VALUES ($1, $2, 'pending', $3, $4, $5, $6, $7, $8, $9, 0, $10, $11, $12) RETURNING seq`,
+		d.ID, d.Queue, unique, fingerprint, d.line, d.inLine, d.Group, d.dueAt, a.size, d.encode(), d.AcceptedAt.UnixMilli(), labelBits(labels))
 	if err != nil {
 		return nil, err
 	}
-	return d, d.indexLabels(tx)
+	return d, indexLabels(tx, d.seq, labels)
 }

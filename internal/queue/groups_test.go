@@ -217,7 +217,7 @@ func TestADeliveryDiesWhenItHasBeenPausedForKeepDead(t *testing.T) {
 		r.acceptFor("short", 1)
 		r.exec(`UPDATE retry_deliveries SET accepted_at = accepted_at - 7200000`)
 		r.exec(`UPDATE retry_groups SET paused_at = paused_at - 7200000 WHERE group_name = 'long'`)
-		_, err := r.Redeliver("q", redelivered)
+		_, err := r.Redeliver("q", redelivered, "")
 		require.NoError(t, err)
 		r.acceptFor("long", 1)
 

@@ -14,12 +14,17 @@ var (
 	ErrNotFound  = errors.New("the queue has no such delivery")
 	ErrInFlight  = errors.New("an attempt is in flight; wait for its end")
 	ErrDelivered = errors.New("it has been delivered")
+	ErrChanged   = errors.New("its state has changed since you saw it, so nothing was done; look at it again")
 	ErrDropped   = errors.New("it has been delivered, and its request was then dropped to make room")
 )
 
-// Redeliver gives a delivery a fresh count and clock, and an attempt as soon as its line allows.
-func (e *Engine) Redeliver(queue, id string) (*Delivery, error) {
+// Redeliver gives a delivery a fresh count and clock, and an attempt as soon as its line allows. Unless seen is empty,
+// it must still be in that state: somebody else may have redelivered it meanwhile, and it must not then be delivered twice.
+func (e *Engine) Redeliver(queue, id string, seen State) (*Delivery, error) {
 	return e.change(queue, id, func(tx *store.Tx, d *Delivery) (refusal, err error) {
+		if seen != "" && d.State != seen {
+			return ErrChanged, nil
+		}
 		if d.instance.Valid {
 			return ErrInFlight, nil
 		}

@@ -29,5 +29,5 @@ func (d *Delivery) empty(tx *store.Tx) error {
 			return err
 		}
 	}
-	return tx.Exec(`UPDATE retry_deliveries SET state = $2, record = '{}', size = 0, unique_key = NULL, fingerprint = NULL WHERE seq = $1`, d.seq, string(purged))
+	return tx.Exec(`UPDATE retry_deliveries SET state = $2, record = '{}', size = 0, label_bits = 0, unique_key = NULL, fingerprint = NULL WHERE seq = $1`, d.seq, string(purged))
 }

@@ -28,7 +28,7 @@ func TestALineGoesOneAtATimeAndPastItsDead(t *testing.T) {
 		second.answer <- 400
 		b := r.next("b")
 
-		_, err := r.Redeliver("q", a)
+		_, err := r.Redeliver("q", a, "")
 		require.NoError(t, err)
 		r.accept("c", "k")
 		r.idle()
@@ -93,7 +93,7 @@ func TestCancelingLetsAnAttemptInFlightEndFirst(t *testing.T) {
 			_, err := r.Cancel("q", id)
 			require.NoError(t, err)
 		}
-		_, err := r.Redeliver("q", a)
+		_, err := r.Redeliver("q", a, "")
 		assert.ErrorIs(t, err, ErrInFlight)
 		r.idle()
 		inFlight.answer <- 503

@@ -25,7 +25,7 @@ func TestMaxBytesDropsTheDeliveredAndThenRefuses(t *testing.T) {
 		r.die(body, Keys{})
 		r.die(body, Keys{})
 		r.eventually(func() bool { return r.summary().Bytes == 300 }, "one is dropped")
-		_, err := r.Redeliver("q", delivered[0])
+		_, err := r.Redeliver("q", delivered[0], "")
 		assert.ErrorIs(t, err, ErrDropped)
 		assert.Equal(t, 3, r.rows("retry_requests"))
 

@@ -48,8 +48,8 @@ func (e *Engine) List(ctx context.Context, queue string, f Filter, from Cursor) 
 	return page, next, err
 }
 
-// search goes once through the deliveries that a filter selects. It walks one of two indexes, and looks up the rest:
-// that of states, which also has each delivery's time and group, or that of one label.
+// search goes once through the deliveries that a filter selects. It walks the index of one label and looks each delivery up,
+// or else the index of states, which has enough of each delivery to pass over nearly all that do not fit.
 type search struct {
 	queue  string
 	filter Filter
@@ -67,9 +67,7 @@ type search struct {
 func newSearch(queue string, f Filter, states []State, from Cursor) *search {
 	s := &search{queue: queue, filter: f, newestFirst: from.NewestFirst, below: math.MaxInt64}
 	s.states = slices.DeleteFunc(slices.Clone(states), func(state State) bool { return f.State != "" && f.State != state })
-	for _, label := range f.Labels {
-		s.labels = append(s.labels, labelID(queue, label))
-	}
+	s.labels = labelIDs(queue, *cmp.Or(f.Group, new("")), f.Labels)
 	if from.After > 0 {
 		s.pass(from.After)
 	}
@@ -102,10 +100,10 @@ func (s *search) next(tx *store.Tx, most int) ([]int64, error) {
 	var args store.Arguments
 	var query string
 	if s.walksTheLabel {
-		query = s.walk(&args, "retry_labels l", "label", s.labels[0], most,
+		query = s.walk(tx, &args, "retry_labels l", "label", s.labels[0], most,
 			`(SELECT true FROM retry_deliveries d WHERE d.seq = l.seq AND `+s.inStates(tx, &args)+s.conditions(&args, s.labels[1:])+s.also+`)`)
 	} else {
-		query = s.walkStates(&args, most, s.conditions(&args, s.labels)+s.also)
+		query = s.walkStates(tx, &args, most, s.conditions(&args, s.labels)+s.also)
 	}
 	found, err := store.Column[int64](tx, query, args...)
 	slices.SortFunc(found, s.compare)
@@ -116,63 +114,43 @@ func (s *search) next(tx *store.Tx, most int) ([]int64, error) {
 	return found, err
 }
 
-// plan chooses the index that leaves less to look up. Neither database can: SQLite has no statistics, and PostgreSQL's are not about one value.
+// plan has the search walk the rarest label, if that is rare. To look a delivery up takes some thirty times as long as to pass it in an index.
+// Neither database could choose: SQLite has no statistics, and PostgreSQL's are not about one value.
 func (s *search) plan(tx *store.Tx) error {
-	const few = 10_000
-	if s.planned || len(s.labels) == 0 {
-		return nil
-	}
-	labelled, err := s.putRarestLabelFirst(tx, few)
-	others := labelled
-	if err == nil && labelled == few {
-		labelled, err = s.putRarestLabelFirst(tx, math.MaxInt32)
-		if err == nil {
-			var args store.Arguments
-			others, err = countUpTo(tx, labelled, `FROM retry_deliveries d WHERE queue = `+args.Add(s.queue)+` AND `+s.inStates(tx, &args)+s.conditions(&args, nil), args)
-		}
-	}
-	s.planned, s.walksTheLabel = err == nil, others >= labelled
-	return err
-}
-
-// putRarestLabelFirst returns how many deliveries have that one, but counts no further than most.
-func (s *search) putRarestLabelFirst(tx *store.Tx, most int64) (int64, error) {
-	for i, label := range s.labels {
-		n, err := countUpTo(tx, most, `FROM retry_labels WHERE label = $1`, store.Arguments{label})
+	const rare = 10_000
+	fewest := int64(rare)
+	for i := 0; i < len(s.labels) && !s.planned; i++ {
+		var n int64
+		_, err := tx.Get([]any{&n}, `SELECT count(*) FROM (SELECT 1 FROM retry_labels WHERE label = $1 LIMIT $2 + 0) AS counted`, s.labels[i], fewest)
 		if err != nil {
-			return 0, err
+			return err
 		}
-		if n < most {
-			s.labels[0], s.labels[i], most = label, s.labels[0], n
+		if n < fewest {
+			s.labels[0], s.labels[i], fewest, s.walksTheLabel = s.labels[i], s.labels[0], n, true
 		}
 	}
-	return most, nil
-}
-
-func countUpTo(tx *store.Tx, most int64, from string, args store.Arguments) (n int64, err error) {
-	query := `SELECT count(*) FROM (SELECT 1 ` + from + ` LIMIT ` + args.Add(most) + ` + 0) AS counted`
-	_, err = tx.Get([]any{&n}, query, args...)
-	return n, err
+	s.planned = true
+	return nil
 }
 
 // walkStates is one statement for all of them, so that a delivery that changes its state meanwhile is found just once.
-func (s *search) walkStates(args *store.Arguments, most int, conditions string) string {
+func (s *search) walkStates(tx *store.Tx, args *store.Arguments, most int, conditions string) string {
 	var parts []string
 	conditions = `queue = ` + args.Add(s.queue) + conditions
 	for _, state := range s.states { // The index is in order only within a state.
-		parts = append(parts, `SELECT seq FROM (`+s.walk(args, "retry_deliveries d", "state", string(state), most, conditions)+`) AS found`)
+		parts = append(parts, `SELECT seq FROM (`+s.walk(tx, args, "retry_deliveries d", "state", string(state), most, conditions)+`) AS found`)
 	}
 	return strings.Join(parts, ` UNION ALL `)
 }
 
-// walk selects from an index that is in the order of a column and then of seq. For its form, see [following].
-func (s *search) walk(args *store.Arguments, table, column string, value any, most int, conditions string) string {
-	is, direction := args.Add(value), ""
+// walk selects from an index that is in the order of a column and then of seq.
+func (s *search) walk(tx *store.Tx, args *store.Arguments, table, column string, value any, most int, conditions string) string {
+	direction := ""
 	if s.newestFirst {
 		direction = " DESC"
 	}
-	return `SELECT seq FROM ` + table + ` WHERE (` + column + `, seq) > (` + is + `, ` + args.Add(s.above) + `) AND (` + column + `, seq) < (` + is + `, ` + args.Add(s.below) + `)
-		AND ` + conditions + ` ORDER BY ` + column + direction + `, seq` + direction + ` LIMIT ` + args.Add(most) + ` + 0`
+	return `SELECT seq FROM ` + table + ` WHERE ` + tx.Stretch(column, args.Add(value), args.Add(s.above), args.Add(s.below)) +
+		` AND ` + conditions + ` ORDER BY ` + column + direction + `, seq` + direction + ` LIMIT ` + args.Add(most) + ` + 0`
 }
 
 func (s *search) inStates(tx *store.Tx, args *store.Arguments) string {
@@ -194,6 +172,10 @@ func (s *search) conditions(args *store.Arguments, labels []int64) (text string)
 	}
 	if f.Group != nil {
 		text += ` AND group_name = ` + args.Add(store.Text(*f.Group))
+	}
+	if len(labels) > 0 {
+		bits := args.Add(labelBits(labels))
+		text += ` AND label_bits & ` + bits + ` = ` + bits
 	}
 	for _, label := range labels { // PostgreSQL would make a join of an EXISTS, and might read all that have the label.
 		text += ` AND (SELECT true FROM retry_labels WHERE seq = d.seq AND label = ` + args.Add(label) + `)`

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"time"
 )
 
 // ErrNotErased says that rows are deleted, but that their bytes may still be in the files.
@@ -17,20 +16,7 @@ func (s *Store) Erase(ctx context.Context) error {
 			return errors.Join(err, context.Cause(ctx))
 		}
 		if !found {
-			break
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
-		err := s.db.erase(ctx)
-		if !errors.Is(err, ErrNotErased) {
-			return classify(err)
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(250 * time.Millisecond):
+			return s.db.erase(ctx, s)
 		}
 	}
 }

@@ -34,6 +34,7 @@ var postgresDialect = dialect{
 	hasTable:   `SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1`,
 	oneOf:      ` = ANY (%s) `,
 	inColumn:   ` = ANY (ARRAY(%s)) `,
+	stretch:    `(%[1]s, seq) > (%[2]s, %[3]s) AND (%[1]s, seq) < (%[2]s, %[4]s)`,
 	forUpdate:  ` FOR UPDATE`, skipLocked: ` FOR UPDATE SKIP LOCKED`,
 	// These are the same locks as those of the first release, which may still be running.
 	lock: `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
@@ -93,7 +94,7 @@ func (db *postgres) String() string                      { return db.name }
 func (db *postgres) hasRoom(context.Context, int64) bool { return true }
 
 // The server's files, its log and its replicas are not ours to clean.
-func (db *postgres) erase(context.Context) error { return nil }
+func (db *postgres) erase(context.Context, *Store) error { return nil }
 
 func (db *postgres) close() {
 	db.heartbeats.Close()

@@ -33,6 +33,7 @@ var sqliteDialect = dialect{
 	hasTable:   `SELECT 1 FROM sqlite_master WHERE name = $1`,
 	oneOf:      ` IN (SELECT value FROM json_each(%s)) `,
 	inColumn:   ` IN (%s) `,
+	stretch:    `%s = %s AND seq > %s AND seq < %s`,
 }
 
 // DiskSpace measures the disk that a folder is on, in bytes.
@@ -98,23 +99,6 @@ func (db *sqlite) run(ctx context.Context, m mode, change func(*Tx) error) error
 		return change(&Tx{ctx: ctx, session: db.reading, dialect: &sqliteDialect})
 	}
 	return db.writer.write(ctx, change)
-}
-
-// erase empties the write-ahead log. In the main file, secure_delete has put zeros in the place of what was deleted.
-func (db *sqlite) erase(ctx context.Context) error {
-	return db.writer.betweenTransactions(ctx, func(conn *sql.Conn) error {
-		ctx := context.WithoutCancel(ctx)
-		defer func() { _, _ = conn.ExecContext(ctx, `PRAGMA `+busyTimeout) }()
-		if _, err := conn.ExecContext(ctx, `PRAGMA busy_timeout(20)`); err != nil { // Nothing is written while it waits for readers.
-			return err
-		}
-		var busy bool
-		err := conn.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, new(int64), new(int64))
-		if busy {
-			return ErrNotErased
-		}
-		return err
-	})
 }
 
 func (db *sqlite) counts() (source string, args []any)       { return `retry_counts`, nil }

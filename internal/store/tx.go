@@ -14,8 +14,8 @@ type database interface {
 	run(ctx context.Context, m mode, change func(*Tx) error) error
 	// hasRoom reports whether so many more bytes would leave the disk enough for the backlog to drain.
 	hasRoom(ctx context.Context, bytes int64) bool
-	// erase takes what has been deleted out of the files, where that can be done. It gives [ErrNotErased] if it must be tried again.
-	erase(ctx context.Context) error
+	// erase takes what has been deleted out of the files, where that can be done.
+	erase(context.Context, *Store) error
 
 	// counts is a table, or a query in brackets, whose sums are the counts of deliveries.
 	counts() (source string, args []any)
@@ -44,6 +44,7 @@ type dialect struct {
 	now                   string // in milliseconds since 1970
 	hasTable              string
 	oneOf, inColumn       string // formats, for a parameter and for a query
+	stretch               string // a format
 	forUpdate, skipLocked string
 	lock                  string // a statement for a list of names; empty where one transaction runs at a time
 }
@@ -121,6 +122,12 @@ func (tx *Tx) OneOf(parameter string) string { return fmt.Sprintf(tx.dialect.one
 
 // InColumn is OneOf for the results of a query, which are looked up one by one whatever the planner expects of them.
 func (tx *Tx) InColumn(query string) string { return fmt.Sprintf(tx.dialect.inColumn, query) }
+
+// Stretch is the condition that a column has a value, and that seq lies between two others, for an index on those two. Given the plain form,
+// PostgreSQL may walk the primary key instead, through all rows. SQLite takes twice as long over the form that prevents that.
+func (tx *Tx) Stretch(column, value, above, below string) string {
+	return fmt.Sprintf(tx.dialect.stretch, column, value, above, below)
+}
 
 // AfterCommit has f called once the transaction has committed, or may have. It is for waking those who wait.
 func (tx *Tx) AfterCommit(f func()) { *tx.after = append(*tx.after, f) }

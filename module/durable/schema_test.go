@@ -35,6 +35,11 @@ func TestAStoreOfSchemaOneOpensWhole(t *testing.T) {
 	assert.Equal(t, "201 made", summary(p.post("/pay", "10", "Idempotency-Key: answered")))
 	assert.Equal(t, "409 outcome_unknown", summary(p.post("/pay", "10", "Idempotency-Key: unknown")))
 
+	unknown := gjson.Get(p.Ask("/retry/keys/default"), "keys").Array()
+	require.Len(t, unknown, 1)
+	assert.Equal(t, 2026, unknown[0].Get("at").Time().Year())
+	assert.Equal(t, []string{dead}, p.listed("state=dead&since=2026-01-01T00:00:00Z&group="))
+
 	later := p.enqueue("/line", "later", "Line: 1")
 	p.admin("POST", "/retry/queues/q/resume")
 	p.await(waiting, "state", "delivered")

@@ -61,9 +61,9 @@ func TestEveryOptionHasItsJSONAndItsDocs(t *testing.T) {
 	for i, page := range []struct {
 		path    string
 		options []option.Option
-	}{{"docs/dedupe.md", option.Of(new(settings.Dedupe))}, {"docs/durable.md", new(settings.Queue).Accepts()}} {
+	}{{"docs/console.md", option.Of(new(settings.Console))}, {"docs/dedupe.md", option.Of(new(settings.Dedupe))}, {"docs/durable.md", new(settings.Queue).Accepts()}} {
 		for _, option := range page.options {
-			assert.True(t, handlers[i].Get(option.Name).Exists() || i == 1 && handlers[2].Get(option.Name).Exists(), option.Name)
+			assert.True(t, handlers[i].Get(option.Name).Exists() || i == 2 && handlers[3].Get(option.Name).Exists(), option.Name)
 			assert.Regexp(t, "(?m)^\\|[^|]* `"+option.Name+"[ `]", read(page.path))
 		}
 	}
@@ -75,6 +75,10 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 		return site("retry_queue q {; " + options + "; deliver {; respond ok; }; }")
 	}
 	dedupe := func(options string) string { return site("retry_dedupe {; " + options + "; }") }
+	var manyLabels string
+	for _, name := range "abcdefghi" {
+		manyLabels += "label " + string(name) + " {host}; "
+	}
 	for text, want := range map[string]string{
 		queue("retries 3"):                                              `use max_attempts, which counts the first attempt too, at Caddyfile:3`,
 		queue("budget off"):                                             `unknown option "budget"; want one of status, errors`,
@@ -122,20 +126,35 @@ func TestMistakesNameTheOptionAndItsLine(t *testing.T) {
 		queue("notify https://chat/hunter2"):                                                                           `an event is not known`,
 		queue("sign whsec_{header.Key}"):                                                                               ``,
 		site("retry_queue q {; send_to {host}; notify {; respond ok; }; }; retry_queue q.notify {; send_to {host}; }"): `two different queues are called "q.notify"`,
-		site("retry_queue q"):                          `with a handler such as reverse_proxy, at Caddyfile:2`,
-		site("retry_queue {; }"):                       `want one name`,
-		site("retry_queue a/b"):                        `name: want up to 100 bytes of printable text without a slash`,
-		site("retry_dedupe on"):                        `takes no arguments`,
-		dedupe("scope Authorization"):                  `scope: "Authorization" is not accepted`,
-		dedupe("refusals 2xx"):                         `since a 2xx was carried out`,
-		dedupe("header a:b"):                           `want a header name`,
-		dedupe("require maybe"):                        `want on or off, at Caddyfile:3`,
-		"{; retry_store mysql; }":                      `want sqlite [<path>] or postgres <url>, at Caddyfile:2`,
-		"{; retry_store postgres; }":                   `want sqlite [<path>] or postgres <url>`,
-		"{; retry_store postgres ://:hunter2; }":       `postgres: want a URL`,
-		"{; retry_store postgres {env.NOT_SET}; }":     `postgres: {env.NOT_SET} is empty`,
-		"{; retry_store sqlite {; secret; }; }":        `secret: want one or more values`,
-		"{; retry_store sqlite; retry_store sqlite; }": `given twice`,
+		queue("label customer"):                                               `label: want a key and a value`,
+		queue("label a:b {host}"):                                             `label: "a:b" is not accepted; want a name`,
+		queue("label customer ann"):                                           `label: customer: "ann" is not accepted; want a placeholder, such as {header.X-Customer}, at Caddyfile:3`,
+		queue("label a {host}; label A {path}"):                               `label: a: given twice`,
+		queue("label a {header.authorization}"):                               `label: a: it reads a credential`,
+		queue("label a {vars.s}; sign {vars.s}"):                              `label: a: it reads a credential`,
+		queue("label a {header.s}; notify {; sign {header.S}; respond ok; }"): `label: a: it reads a credential`,
+		queue(manyLabels):                                                     `label: there are 9; want at most 8`,
+		queue("show_content please"):                                          `want on or off`,
+		dedupe("label a {header.Cookie}"):                                     `label: a: it reads a credential`,
+		dedupe("keep_unknown 0"):                                              `keep_unknown: "0" is not accepted`,
+		site("retry_console"):                                                 `allow: want the users who may open the console`,
+		site("retry_console {; allow *; }"):                                   `there are no patterns or placeholders`,
+		site("retry_console {; allow ann; user ann; }"):                       `user: "ann" is not accepted; want a placeholder`,
+		site("retry_console {; allow ann; user {header.X-Api-Key}; }"):        `user: it reads a credential`,
+		site("retry_queue q"):                                                 `with a handler such as reverse_proxy, at Caddyfile:2`,
+		site("retry_queue {; }"):                                              `want one name`,
+		site("retry_queue a/b"):                                               `name: want up to 100 bytes of printable text without a slash`,
+		site("retry_dedupe on"):                                               `takes no arguments`,
+		dedupe("scope Authorization"):                                         `scope: "Authorization" is not accepted`,
+		dedupe("refusals 2xx"):                                                `since a 2xx was carried out`,
+		dedupe("header a:b"):                                                  `want a header name`,
+		dedupe("require maybe"):                                               `want on or off, at Caddyfile:3`,
+		"{; retry_store mysql; }":                                             `want sqlite [<path>] or postgres <url>, at Caddyfile:2`,
+		"{; retry_store postgres; }":                                          `want sqlite [<path>] or postgres <url>`,
+		"{; retry_store postgres ://:hunter2; }":                              `postgres: want a URL`,
+		"{; retry_store postgres {env.NOT_SET}; }":                            `postgres: {env.NOT_SET} is empty`,
+		"{; retry_store sqlite {; secret; }; }":                               `secret: want one or more values`,
+		"{; retry_store sqlite; retry_store sqlite; }":                        `given twice`,
 
 		queue("") + strings.Replace("; "+queue("keep 1h"), ":80", ":81", 1):                                  `two different queues are called "q"`,
 		":80, :81 {; retry_queue q {; deliver {; handle /a {; respond a; }; handle {; respond b; }; }; }; }": "",

@@ -9,6 +9,7 @@ ALTER TABLE retry_deliveries
     ADD group_name text COLLATE "C" NOT NULL DEFAULT '',
     ADD hold text COLLATE "C" NOT NULL DEFAULT '',
     ADD size bigint NOT NULL DEFAULT 0,
+    ADD label_bits bigint NOT NULL DEFAULT 0,
     ADD ended_at bigint,
     ADD redelivered_at bigint;
 
@@ -81,7 +82,7 @@ CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request I
 CREATE TABLE retry_parts (body text NOT NULL REFERENCES retry_bodies, n integer NOT NULL, data bytea NOT NULL, PRIMARY KEY (body, n));
 
 DROP INDEX retry_deliveries_state;
-CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq) INCLUDE (ended_at, accepted_at, group_name);
+CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq) INCLUDE (ended_at, accepted_at, label_bits, group_name);
 
 CREATE TABLE retry_labels (label bigint, seq bigint REFERENCES retry_deliveries ON DELETE CASCADE, PRIMARY KEY (label, seq));
 CREATE INDEX retry_labels_seq ON retry_labels (seq, label);

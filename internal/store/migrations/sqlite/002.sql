@@ -11,6 +11,7 @@ ALTER TABLE retry_deliveries ADD claim INTEGER;                       -- with in
 ALTER TABLE retry_deliveries ADD group_name TEXT NOT NULL DEFAULT ''; -- whom it is for
 ALTER TABLE retry_deliveries ADD hold TEXT NOT NULL DEFAULT '';       -- the hash of what has held it back, if anything has
 ALTER TABLE retry_deliveries ADD size INTEGER NOT NULL DEFAULT 0;     -- of its request's body, while that is kept
+ALTER TABLE retry_deliveries ADD label_bits INTEGER NOT NULL DEFAULT 0; -- four for each of its rows in retry_labels
 ALTER TABLE retry_deliveries ADD ended_at INTEGER;
 ALTER TABLE retry_deliveries ADD redelivered_at INTEGER;
 
@@ -93,11 +94,12 @@ CREATE INDEX retry_bodies_answer ON retry_bodies (answer) WHERE answer IS NOT NU
 CREATE INDEX retry_bodies_unowned ON retry_bodies (staged_until) WHERE request IS NULL AND response IS NULL AND answer IS NULL;
 CREATE TABLE retry_parts (body TEXT NOT NULL REFERENCES retry_bodies, n INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (body, n));
 
--- A search by state, time and group reads this index alone.
+-- A search reads this index alone, but for the few rows that have the bits of its labels.
 DROP INDEX retry_deliveries_state;
-CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq, ended_at, accepted_at, group_name);
+CREATE INDEX retry_deliveries_state ON retry_deliveries (queue, state, seq, ended_at, accepted_at, label_bits, group_name);
 
 -- A delivery's labels are in its record. This finds them, by the hash of the queue, the label's name and its value.
+-- Its group counts as a label with the empty name.
 CREATE TABLE retry_labels (label INTEGER, seq INTEGER REFERENCES retry_deliveries ON DELETE CASCADE, PRIMARY KEY (label, seq)) WITHOUT ROWID;
 CREATE INDEX retry_labels_seq ON retry_labels (seq, label);
 

@@ -74,7 +74,7 @@ func (v *visit) setPaused(s subject, action operate.Action) (err error) {
 func (v *visit) actOnDelivery(s subject, action operate.Action) (err error) {
 	switch action {
 	case operate.Redeliver:
-		_, err = v.operator.Redeliver(s.queue, s.id)
+		_, err = v.operator.RedeliverFrom(queue.State(v.r.PostForm.Get("seen")), s.queue, s.id)
 	case operate.Cancel:
 		_, err = v.operator.Cancel(s.queue, s.id)
 	default:

@@ -101,7 +101,7 @@ func (o overview) concerns() []concern {
 	}
 	for _, u := range o.Upstreams {
 		const oneInFive = 0.2 // Retries alone, which clients do not notice, weigh less than that.
-		add(concern{"Upstream", u.Of.Upstream + " of " + u.Of.Name, "#upstreams", u.Words, u.Harm >= oneInFive})
+		add(concern{"Upstream", u.Of.Name + " at " + u.Of.Upstream, "#upstreams", u.Words, u.Harm >= oneInFive})
 	}
 	for _, k := range o.Keys {
 		add(concern{"Keys", k.Of.Name, link("keys", k.Of.Name), k.Words, k.Of.Unknown > 0})

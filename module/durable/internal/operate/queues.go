@@ -82,8 +82,11 @@ func (o *Operator) Delivery(name, id string) (Detail, error) {
 }
 
 // Redeliver gives one delivery a fresh count and clock.
-func (o *Operator) Redeliver(name, id string) (Detail, error) {
-	d, err := o.onDelivery(o.Engine.Redeliver, name, id)
+func (o *Operator) Redeliver(name, id string) (Detail, error) { return o.RedeliverFrom("", name, id) }
+
+// RedeliverFrom refuses one that has left the state in which it was seen.
+func (o *Operator) RedeliverFrom(seen queue.State, name, id string) (Detail, error) {
+	d, err := o.onDelivery(func(name, id string) (*queue.Delivery, error) { return o.Engine.Redeliver(name, id, seen) }, name, id)
 	Audit(o.Log, Redeliver, name, err, zap.String("id", id))
 	return d, err
 }
@@ -110,7 +113,7 @@ func withStatus(err error) error {
 	switch {
 	case errors.Is(err, queue.ErrNotFound):
 		return refuse(http.StatusNotFound, "%w", err)
-	case errors.Is(err, queue.ErrInFlight), errors.Is(err, queue.ErrDelivered), errors.Is(err, queue.ErrDropped):
+	case errors.Is(err, queue.ErrInFlight), errors.Is(err, queue.ErrDelivered), errors.Is(err, queue.ErrDropped), errors.Is(err, queue.ErrChanged):
 		return refuse(http.StatusConflict, "%w", err)
 	}
 	return err
