@@ -52,7 +52,7 @@ type Parsed struct {
 //		budget [off] [{ burst, per_success, per_second }]
 //		cooldown [{ key, max_wait, max_duration, shared }]
 //		breaker [{ max_wait }]
-//		limit { rate, concurrency, key, max_wait }
+//		limit { rate, concurrency, key, max_wait, shared }
 //		credentials {
 //			key <name> <value>
 //			file <path>

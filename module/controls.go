@@ -1,19 +1,22 @@
 package module
 
 import (
+	"fmt"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/option"
+	"github.com/caddy-retry/caddy-retry/module/config"
+	"github.com/caddy-retry/caddy-retry/module/internal/ledgers"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/secrets"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
 // joinControls gives c the load controls that transports with this name and these settings share.
-func (t *Transport) joinControls(c *transport.Config) (err error) {
+func (t *Transport) joinControls(ctx caddy.Context, c *transport.Config) (err error) {
 	v := t.values
 	if b := v.Budget; b.On {
 		c.Budget = kept(t, b, transport.NewBudget(transport.BudgetConfig{Burst: b.Burst, PerSuccess: b.PerSuccess, PerSecond: b.PerSecond}))
@@ -24,17 +27,35 @@ func (t *Transport) joinControls(c *transport.Config) (err error) {
 	if b := v.Breaker; b.On {
 		c.Breaker = kept(t, b, transport.NewBreaker(transport.BreakerConfig{MaxWait: b.MaxWait}))
 	}
-	for _, l := range v.Limits {
-		fresh, err := transport.NewLimit(transport.LimitConfig{
-			Rate: l.Rate, Period: l.Period, Concurrency: l.Concurrency, MaxWait: l.MaxWait, Keyed: l.Key != "",
-		})
+	for i, l := range v.Limits {
+		limit, err := t.joinLimit(ctx, l)
 		if err != nil {
-			return err
+			return fmt.Errorf("%s: %w", option.Numbered("limit", i+1), err)
 		}
-		c.Limits = append(c.Limits, kept(t, l, fresh))
+		c.Limits = append(c.Limits, limit)
 	}
 	c.Credentials, err = secrets.Setup{Credentials: t.Credentials, Values: v, Policies: c.Policies, Holder: &t.kept, Listener: t.observer}.Source()
 	return err
+}
+
+func (t *Transport) joinLimit(ctx caddy.Context, l config.LimitValues) (_ *transport.Limit, err error) {
+	key := struct {
+		config.LimitValues
+		store string
+	}{LimitValues: l}
+	c := transport.LimitConfig{Rate: l.Rate, Period: l.Period, Concurrency: l.Concurrency, MaxWait: l.MaxWait, Keyed: l.Key != ""}
+	if l.Shared {
+		// Instances of different releases must agree on these words.
+		c.Ledger, key.store, err = ledgers.Open(ctx, t.values.Policies.Name, fmt.Sprint(l.Rate, int64(l.Period), l.Concurrency), l.Key)
+		if err != nil {
+			return nil, fmt.Errorf("shared: %w", err)
+		}
+	}
+	fresh, err := transport.NewLimit(c)
+	if err != nil {
+		return nil, err
+	}
+	return kept(t, key, fresh), nil
 }
 
 type controlKey[S comparable] struct {

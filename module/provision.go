@@ -45,7 +45,7 @@ func (t *Transport) Provision(ctx caddy.Context) (err error) {
 
 	t.observer = observe.New(&t.kept, v.Policies.Name, logger)
 	c := t.transportConfig(policies)
-	if err := t.joinControls(&c); err != nil {
+	if err := t.joinControls(ctx, &c); err != nil {
 		return err
 	}
 	if t.checker, err = newHealthChecker(t.inner, c); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/fleet"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream"
 	"github.com/caddy-retry/caddy-retry/transport/internal/upstream/quota"
@@ -103,6 +104,8 @@ type LimitConfig struct {
 
 	// Deprecated: It is for this module's own use.
 	Keyed bool
+	// Deprecated: It is for this module's own use.
+	Ledger fleet.Ledger
 }
 
 // Limit keeps the attempts at each upstream within bounds that are known. It is safe for concurrent use.
@@ -114,7 +117,7 @@ func NewLimit(c LimitConfig) (*Limit, error) {
 		return nil, errors.New("a limit needs a Rate with a Period, a Concurrency, or both, all above zero")
 	}
 	size := quota.Size{Rate: c.Rate, Period: c.Period, Concurrency: c.Concurrency}
-	return &Limit{upstream.NewLimit(size, c.Keyed, limitOr(c.MaxWait, 30*time.Second))}, nil
+	return &Limit{upstream.NewLimit(size, c.Keyed, limitOr(c.MaxWait, 30*time.Second), c.Ledger)}, nil
 }
 
 // Status describes the upstreams and keys for which it is counting attempts.

@@ -37,6 +37,8 @@ func (d *diary) ControlChanged(c load.Change) {
 }
 func (d *diary) TableFull(c load.Control) { d.note(fmt.Sprint(c, " full")) }
 
+func (d *diary) SharingChanged(_ string, parts int, err error) { d.note(fmt.Sprint(parts, " ", err)) }
+
 func TestEachChangeOfStateIsToldEvenIfNoRequestFollows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		said := new(diary)

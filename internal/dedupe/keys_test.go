@@ -164,7 +164,7 @@ func TestAnUnknownOutcomeIsKeptForItsOwnTimeWhoeverFindsIt(t *testing.T) {
 		claim(t, k, r).Run.Unknown("no answer came")
 		r.ID = "crashed"
 		claim(t, k, r)
-		exec(t, k, `UPDATE retry_keys SET instance = 'dead'`)
+		exec(t, k, `UPDATE retry_keys SET instance = 'dead', run = 'gone'`)
 		assert.Equal(t, Unknown, claim(t, k, r).State)
 		page, _, err := k.List(t.Context(), "n", Filter{State: Unknown}, Cursor{})
 		require.Len(t, page, 2, err)
@@ -218,7 +218,7 @@ func TestKeysAreListedInPagesHoweverFewTheFilterSelects(t *testing.T) {
 		k := open(t, at, nil)
 		exec(t, k, `WITH RECURSIVE numbers (n) AS (SELECT 1000 UNION ALL SELECT n + 1 FROM numbers WHERE n < 3999)
 			INSERT INTO retry_keys (id, name, fingerprint, state, run, instance, ttl, claimed_at, labels)
-			SELECT CAST(n AS TEXT), 'n', '', CASE n % 2 WHEN 0 THEN 'unknown' ELSE 'answered' END, '', '', 0, n / 7, '{"Shop": "' || n % 12 || '"}' FROM numbers`)
+			SELECT CAST(n AS TEXT), 'n', '', CASE n % 2 WHEN 0 THEN 'unknown' ELSE 'answered' END, '', '', 0, n / 7, '{"Shop": "' || (n % 12) || '"}' FROM numbers`)
 		listed := func(f Filter) (ids []string) {
 			for next := ""; ; {
 				after, err := ParseCursor(next)

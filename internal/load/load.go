@@ -52,7 +52,14 @@ type Status struct {
 	Subject
 	State   State
 	Waiting int
-	// For a limit: the attempts in its window, and those under way.
+	Use     // of a limit
+	// For a shared limit, one of these is set.
+	Fleet *Use // of all instances, this one included
+	Part  int  // While the store is away, this instance keeps to one of so many parts.
+}
+
+// Use is how much of a limit is taken up.
+type Use struct {
 	InWindow, InFlight int
 	Used               float64 // the larger of those, as a share of what it allows
 }
@@ -62,4 +69,6 @@ type Listener interface {
 	ControlChanged(Change)
 	// TableFull says that a control has no room for another upstream or key.
 	TableFull(Control)
+	// SharingChanged says that a shared limit has lost its store, and keeps to one of so many parts. With a nil error the store is back.
+	SharingChanged(limit string, parts int, err error)
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
@@ -28,7 +29,7 @@ func (d *dispatcher) change(f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f()
-	store.Nudge(d.wake)
+	nudge.Send(d.wake)
 }
 
 func (d *dispatcher) serve(queues map[string]*Queue) {
@@ -46,7 +47,7 @@ func (d *dispatcher) serve(queues map[string]*Queue) {
 			}
 		}
 	})
-	store.Nudge(d.pollNow)
+	nudge.Send(d.pollNow)
 }
 
 func (d *dispatcher) queues() map[string]*Queue {
@@ -121,8 +122,8 @@ func (e *Engine) announce(tx *store.Tx, l lane, due int64) {
 func (d *dispatcher) hear(topic string) {
 	var l lane
 	if topic == store.Everything {
-		store.Nudge(d.pollNow)
-		store.Nudge(d.wake)
+		nudge.Send(d.pollNow)
+		nudge.Send(d.wake)
 	} else if text, ok := strings.CutPrefix(topic, laneTopic); ok && json.Unmarshal([]byte(text), &l) == nil {
 		d.note(l, 0)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
@@ -139,7 +140,7 @@ func (g *gate) giveWay() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.open = true
-	store.Nudge(g.wake)
+	nudge.Send(g.wake)
 }
 
 func (r *rig) behind(name string) *gate {

@@ -3,6 +3,7 @@ package queue
 import (
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
@@ -65,7 +66,7 @@ func (a *admission) checkRoom(tx *store.Tx) error {
 	case u.pending >= q.MaxPending, q.MaxBytes > 0 && u.bytes-u.delivered > q.MaxBytes:
 		a.refusal = ErrFull
 	case a.refusal == nil && q.MaxBytes > 0 && u.bytes > q.MaxBytes && a.request != nil:
-		tx.AfterCommit(func() { store.Nudge(e.overfull) })
+		tx.AfterCommit(func() { nudge.Send(e.overfull) })
 	}
 	return err
 }

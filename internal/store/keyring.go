@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // Keyring is the keys made from the secrets of one configuration. The first encrypts, and all decrypt.
@@ -121,5 +123,5 @@ func (s *Store) uses(mark []byte) (used bool, err error) {
 // Use puts a keyring into effect.
 func (s *Store) Use(ring *Keyring) {
 	s.keyring.Store(ring)
-	Nudge(s.keyringChanged)
+	nudge.Send(s.keyringChanged)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"embed"
@@ -34,37 +35,47 @@ func (s *Store) migrateOnce(tx *Tx) (done bool, err error) {
 	if err := tx.Lock("schema"); err != nil {
 		return false, err
 	}
-	version, err := s.version(tx)
-	switch {
-	case err != nil:
-		return false, err
-	case version == schemaVersion:
-		return true, nil
-	case version > schemaVersion:
-		return false, fmt.Errorf("its schema is version %d, and this release knows only up to %d; run the newer release", version, schemaVersion)
+	var version int
+	version, s.salt, err = readSchema(tx)
+	if err != nil || version == schemaVersion {
+		return err == nil, err
 	}
-	script, err := migrations.ReadFile(fmt.Sprintf("%s/%03d.sql", tx.dialect.migrations, version+1))
-	if err == nil {
-		err = tx.Exec(string(script))
-	}
-	if err != nil {
-		return false, fmt.Errorf("migrating to schema %d: %w", version+1, err)
-	}
-	return false, tx.Exec(`UPDATE retry_schema SET version = $1`, version+1)
+	return false, applyMigrations(tx, version, version+1)
 }
 
-// version is 0 for a new store, which gets its salt here.
-func (s *Store) version(tx *Tx) (version int, err error) {
+func applyMigrations(tx *Tx, from, to int) error {
+	for version := from + 1; version <= to; version++ {
+		script, err := migrations.ReadFile(fmt.Sprintf("%s/%03d.sql", tx.dialect.migrations, version))
+		if err == nil {
+			err = tx.Exec(string(script))
+		}
+		if err != nil {
+			return fmt.Errorf("migrating to schema %d: %w", version, err)
+		}
+	}
+	return tx.Exec(`UPDATE retry_schema SET version = $1`, to)
+}
+
+// readSchema gives version 0 for a new store, which gets its salt here. It refuses a store of a later release.
+func readSchema(tx *Tx) (version int, salt string, err error) {
 	exists, err := tx.Exists(tx.dialect.hasTable, "retry_schema")
 	if err != nil {
-		return 0, err
+		return 0, "", err
 	}
 	if exists {
-		_, err = tx.Get([]any{&version, &s.salt}, `SELECT version, salt FROM retry_schema`)
-		return version, err
+		_, err = tx.Get([]any{&version, &salt}, `SELECT version, salt FROM retry_schema`)
+		return version, salt, cmp.Or(err, checkVersion(version))
 	}
 	if err := tx.Exec(`CREATE TABLE retry_schema (version INTEGER PRIMARY KEY, salt TEXT NOT NULL)`); err != nil {
-		return 0, err
+		return 0, "", err
 	}
-	return 0, tx.Exec(`INSERT INTO retry_schema VALUES (0, $1)`, rand.Text())
+	salt = rand.Text()
+	return 0, salt, tx.Exec(`INSERT INTO retry_schema VALUES (0, $1)`, salt)
+}
+
+func checkVersion(version int) error {
+	if version > schemaVersion {
+		return fmt.Errorf("its schema is version %d, and this release knows only up to %d; run the newer release", version, schemaVersion)
+	}
+	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 const (
@@ -82,15 +84,7 @@ func (s *Store) Announce(topic string) {
 	if len(t.unsent) < maxUnsent {
 		t.unsent[topic] = true
 	}
-	Nudge(t.send)
-}
-
-// Nudge leaves a signal in a channel with room for one, unless one is there.
-func Nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	nudge.Send(t.send)
 }
 
 func (t *topics) wake(topic string) {
@@ -102,7 +96,7 @@ func (t *topics) wake(topic string) {
 	}
 	for _, each := range awaited {
 		for wake := range t.waiters[each] {
-			Nudge(wake)
+			nudge.Send(wake)
 		}
 	}
 }
@@ -188,6 +182,9 @@ func (s *Store) keepListening() {
 			if lines := strings.Split(payload, "\n"); lines[0] != s.Instance() {
 				for _, topic := range lines[1:] {
 					t.receive(topic)
+					if topic == Everything { // Each instance announces that when it starts.
+						nudge.Send(s.presence.joined)
+					}
 				}
 			}
 		})

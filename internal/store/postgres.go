@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // postgres has a pool for each use, so that reads never queue behind transactions that wait for a lock,
@@ -36,6 +38,7 @@ var postgresDialect = dialect{
 	inColumn:   ` = ANY (ARRAY(%s)) `,
 	stretch:    `(%[1]s, seq) > (%[2]s, %[3]s) AND (%[1]s, seq) < (%[2]s, %[4]s)`,
 	forUpdate:  ` FOR UPDATE`, skipLocked: ` FOR UPDATE SKIP LOCKED`,
+	skipSync: `SELECT set_config('synchronous_commit', $1, true)`,
 	// These are the same locks as those of the first release, which may still be running.
 	lock: `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
 }
@@ -96,6 +99,9 @@ func (db *postgres) hasRoom(context.Context, int64) bool { return true }
 // The server's files, its log and its replicas are not ours to clean.
 func (db *postgres) erase(context.Context, *Store) error { return nil }
 
+// Only heartbeats tell of the instances on other machines.
+func (db *postgres) whenAlone(func() error) error { return nil }
+
 func (db *postgres) close() {
 	db.heartbeats.Close()
 	db.readers.Close()
@@ -125,7 +131,7 @@ func (db *postgres) dropSessions() {
 	db.writers.Reset()
 	db.readers.Reset()
 	db.heartbeats.Reset()
-	Nudge(db.reset)
+	nudge.Send(db.reset)
 }
 
 func (db *postgres) counts() (source string, args []any) {

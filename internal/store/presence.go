@@ -22,9 +22,10 @@ const (
 
 // presence is this instance's row in retry_instances. An instance without a row is dead, and its work is free to take.
 type presence struct {
-	id    string
-	skew  atomic.Int64 // how far the database's clock is ahead of ours
-	peers atomic.Pointer[peers]
+	id     string
+	skew   atomic.Int64 // how far the database's clock is ahead of ours
+	peers  atomic.Pointer[peers]
+	joined chan struct{} // is nudged when another instance may have started
 
 	mu                sync.Mutex
 	steadySince, last time.Time
@@ -41,6 +42,9 @@ type peers struct {
 
 // Instance identifies this process among those that share the store.
 func (s *Store) Instance() string { return s.presence.id }
+
+// Instances counts the live ones, this one included, as the database last listed them.
+func (s *Store) Instances() int { return s.presence.peers.Load().others + 1 }
 
 // Now is the time by the database's clock, which all instances share.
 func (s *Store) Now() time.Time { return time.Now().Add(time.Duration(s.presence.skew.Load())) }
@@ -62,6 +66,9 @@ func (s *Store) Lease() context.Context {
 func (s *Store) join() error {
 	s.presence.id = rand.Text()
 	s.presence.peers.Store(new(peers))
+	if err := s.db.whenAlone(s.removePredecessors); err != nil {
+		return err
+	}
 	if err := s.register(); err != nil {
 		return err
 	}
@@ -69,6 +76,12 @@ func (s *Store) join() error {
 		return err
 	}
 	return s.meetPeers()
+}
+
+// removePredecessors spares a lone instance the wait for their heartbeats to run out. One of the first release gives no
+// other sign of life, so it stays.
+func (s *Store) removePredecessors() error {
+	return s.removeInstances(func() bool { return true }, ` FROM retry_instances WHERE id IN (SELECT id FROM retry_members)`)
 }
 
 func (s *Store) register() error {
@@ -172,17 +185,22 @@ func (p *presence) steady(now time.Time) bool {
 
 // removeDeadInstances measures the others against this instance's own last heartbeat, so only the database's clock counts.
 func (s *Store) removeDeadInstances() {
-	const dead = ` FROM retry_instances WHERE seen_at < (SELECT seen_at FROM retry_instances WHERE id = $1) - $2`
-	if found, _ := s.Exists(`SELECT 1`+dead, s.Instance(), deadAfter.Milliseconds()); !found {
-		return
+	_ = s.removeInstances(func() bool { return s.presence.steady(time.Now()) },
+		` FROM retry_instances WHERE seen_at < (SELECT seen_at FROM retry_instances WHERE id = $1) - $2`, s.Instance(), deadAfter.Milliseconds())
+}
+
+// removeInstances takes those for dead that a clause selects, if mayJudge says yes inside the transaction.
+func (s *Store) removeInstances(mayJudge func() bool, dead string, args ...any) error {
+	if found, err := s.Exists(`SELECT 1`+dead, args...); !found {
+		return err
 	}
 	var removed []string
 	err := s.Write(func(tx *Tx) (err error) {
 		removed = nil
-		if !s.presence.steady(time.Now()) {
+		if !mayJudge() {
 			return nil
 		}
-		if removed, err = Column[string](tx, `DELETE`+dead+` RETURNING id`, s.Instance(), deadAfter.Milliseconds()); err != nil {
+		if removed, err = Column[string](tx, `DELETE`+dead+` RETURNING id`, args...); err != nil {
 			return err
 		}
 		return tx.Exec(`DELETE FROM retry_members WHERE id NOT IN (SELECT id FROM retry_instances)`)
@@ -190,4 +208,5 @@ func (s *Store) removeDeadInstances() {
 	if err == nil && len(removed) > 0 {
 		s.Log.Warn("taking over from instances whose heartbeat has stopped", "instances", removed)
 	}
+	return err
 }

@@ -22,6 +22,7 @@ type sqlite struct {
 	pool, readers *sql.DB
 	reading       *sqliteSession
 	diskSpace     DiskSpace
+	users         *usersLock
 }
 
 // busyTimeout is how long a connection waits for one of another process.
@@ -53,23 +54,31 @@ func openSQLite(at Location) (database, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
-	source := file.String() + "?_pragma=" + busyTimeout
 	db := &sqlite{path: path, diskSpace: cmp.Or[DiskSpace](at.Disk, realDisk{})}
-	// Open fails only for a driver that is not linked.
-	db.pool, _ = sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)"+
+	if db.users, err = openUsersLock(path); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	db.pool = openFile(path, "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)"+
 		"&_pragma=secure_delete(1)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)&_pragma=temp_store(memory)&_pragma=cache_size(-8192)")
 	conn, err := db.pool.Conn(context.Background())
 	if err != nil {
 		_ = db.pool.Close()
+		db.users.close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	db.writer = startWriter(conn)
-	db.readers, _ = sql.Open("sqlite", source+"&_pragma=query_only(1)")
+	db.readers = openFile(path, "&_pragma=query_only(1)")
 	db.readers.SetMaxOpenConns(4)
 	db.readers.SetMaxIdleConns(4)
 	db.reading = &sqliteSession{prepare: db.readers.PrepareContext}
 	return db, nil
+}
+
+// openFile connects later. The path is absolute, and each of the parameters starts with an ampersand.
+func openFile(path, parameters string) *sql.DB {
+	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
+	pool, _ := sql.Open("sqlite", file.String()+"?_pragma="+busyTimeout+parameters) // It fails only for a driver that is not linked.
+	return pool
 }
 
 // createPrivately leaves a file that exists unopened: closing it would drop this process's locks on it.
@@ -92,7 +101,10 @@ func (db *sqlite) close() {
 	_ = db.readers.Close()
 	db.writer.close()
 	_ = db.pool.Close()
+	db.users.close()
 }
+
+func (db *sqlite) whenAlone(f func() error) error { return db.users.whenAlone(f) }
 
 func (db *sqlite) run(ctx context.Context, m mode, change func(*Tx) error) error {
 	if m == reading {

@@ -56,6 +56,7 @@ func Open(at Location, log *slog.Logger) (_ *Store, err error) {
 		topics: topics{send: make(chan struct{}, 1), waiters: map[string]map[chan<- struct{}]bool{}, unsent: map[string]bool{}},
 	}
 	s.keyring.Store(new(Keyring))
+	s.presence.joined = make(chan struct{}, 1)
 	if at.URL != "" {
 		s.db, err = openPostgres(at.URL)
 	} else {
@@ -73,7 +74,7 @@ func Open(at Location, log *slog.Logger) (_ *Store, err error) {
 	}
 	s.open, s.shut = context.WithCancel(context.Background())
 	s.Every(beatInterval, func() { _ = s.beat() })
-	s.Every(beatInterval, func() { _ = s.meetPeers() })
+	s.Repeat(beatInterval, s.presence.joined, func() { _ = s.meetPeers() })
 	s.Every(beatInterval, s.removeDeadInstances)
 	s.Every(beatInterval, s.keepRegistered)
 	s.Every(time.Second, func() { s.db.foldCounts(s) })
@@ -125,6 +126,10 @@ func (s *Store) pause(d time.Duration) bool {
 func (s *Store) run(timeout time.Duration, m mode, change func(*Tx) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
+	return s.runWithin(ctx, m, change)
+}
+
+func (s *Store) runWithin(ctx context.Context, m mode, change func(*Tx) error) error {
 	return s.note(classify(s.db.run(ctx, m, change)))
 }
 
@@ -148,6 +153,18 @@ func (s *Store) Write(change func(*Tx) error) error {
 	return err
 }
 
+// WriteUnsynced is Write for a change that a crash of the database may undo. It gives up when ctx ends, which must have a deadline.
+func (s *Store) WriteUnsynced(ctx context.Context, change func(*Tx) error) error {
+	return s.runWithin(ctx, transaction, func(tx *Tx) error {
+		if tx.dialect.skipSync != "" {
+			if err := tx.Exec(tx.dialect.skipSync, "off"); err != nil {
+				return err
+			}
+		}
+		return change(tx)
+	})
+}
+
 func (s *Store) writeOne(statement string, args ...any) error {
 	return s.run(patience, oneStatement, func(tx *Tx) error { return tx.Exec(statement, args...) })
 }
@@ -169,6 +186,11 @@ func retry(ctx context.Context, write func() error) error {
 
 // Read runs queries that wait for no writer. Each sees what was committed when it began.
 func (s *Store) Read(look func(*Tx) error) error { return s.run(patience, reading, look) }
+
+// ReadWithin is Read for a caller with less patience. ctx must have a deadline.
+func (s *Store) ReadWithin(ctx context.Context, look func(*Tx) error) error {
+	return s.runWithin(ctx, reading, look)
+}
 
 // Exists reports whether a query gives a row.
 func (s *Store) Exists(query string, args ...any) (found bool, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // database is what differs between SQLite and PostgreSQL.
@@ -21,6 +22,9 @@ type database interface {
 	counts() (source string, args []any)
 	groupCounts() (source string, first int64)
 	foldCounts(*Store)
+
+	// whenAlone calls f if it is certain that no other instance has the store open, and lets none open it meanwhile.
+	whenAlone(f func() error) error
 
 	notify(ctx context.Context, channel, payload string) error
 	// listen calls ready, and then receive for each notification, until its connection or ctx ends.
@@ -47,6 +51,7 @@ type dialect struct {
 	stretch               string // a format
 	forUpdate, skipLocked string
 	lock                  string // a statement for a list of names; empty where one transaction runs at a time
+	skipSync              string // a statement that takes the word off; empty where transactions share their sync
 }
 
 // session is a transaction or a pool of either driver.
@@ -109,6 +114,13 @@ func (tx *Tx) Lock(names ...string) error {
 		return nil
 	}
 	return tx.Exec(tx.dialect.lock, slices.Sorted(slices.Values(names)))
+}
+
+// Now reads the database's clock.
+func (tx *Tx) Now() (time.Time, error) {
+	var now int64
+	_, err := tx.Get([]any{&now}, `SELECT `+tx.dialect.now)
+	return time.UnixMilli(now), err
 }
 
 // ForUpdate ends a SELECT whose rows nobody else may change until this transaction ends.

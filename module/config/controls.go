@@ -110,6 +110,8 @@ type Limit struct {
 	Key string `json:"key,omitempty"`
 	// The longest that one request is held; 0 refuses at once. Default: 30s.
 	MaxWait Duration `json:"max_wait,omitempty"`
+	// Counts together with the other instances on the same retry_store. Default: off.
+	Shared Switch `json:"shared,omitempty"`
 }
 
 // Limits is a list of limits. In JSON one may stand for it.
@@ -125,6 +127,7 @@ type LimitValues struct {
 	Rate, Concurrency int
 	Period, MaxWait   time.Duration
 	Key               string
+	Shared            bool
 }
 
 func (ls Limits) compile(check *option.Checker) (all []LimitValues) {
@@ -140,6 +143,7 @@ func (ls Limits) compile(check *option.Checker) (all []LimitValues) {
 		if !ok && l.Concurrency != "" {
 			check.Refuse(name+": concurrency", string(l.Concurrency), "a whole number from 1 to 1e9")
 		}
+		v.Shared = check.Enabled(name+": shared", string(l.Shared))
 		if l.Rate == "" && l.Concurrency == "" {
 			check.Note(name, errors.New("want a { block } with a rate, a concurrency, or both"))
 		}

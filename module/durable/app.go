@@ -23,17 +23,17 @@ import (
 
 const appName = "retry_store"
 
-// app is where retry_queue and retry_dedupe keep what must survive a crash.
-// It opens its store when it starts, and only if a handler has joined it.
+// app is where retry_queue and retry_dedupe keep what must survive a crash, and where instances share their limits.
+// It opens its store when it starts, and only if a handler or a limit has joined it.
 type app struct {
 	settings.Store
 
-	config     storeConfig
-	queues     map[string]*queueHandler
-	queueViews map[string]operate.QueueView
-	dedupes    map[string][]string // the names of the labels of each
-	hasConsole bool
-	servers    map[*caddyhttp.Server]bool // those with a retry_dedupe
+	config                     storeConfig
+	queues                     map[string]*queueHandler
+	queueViews                 map[string]operate.QueueView
+	dedupes                    map[string][]string // the names of the labels of each
+	hasConsole, hasSharedLimit bool
+	servers                    map[*caddyhttp.Server]bool // those with a retry_dedupe
 
 	// started is closed once Start has ended. Apps start in no fixed order, so requests may come before that.
 	started    chan struct{}
@@ -87,7 +87,7 @@ func appOf(ctx caddy.Context) (*app, error) {
 
 // needed is true for a console too, if the configuration names a store for it. Other instances may be filling that.
 func (a *app) needed() bool {
-	return len(a.queues)+len(a.dedupes) > 0 || a.hasConsole && a.SQLite+a.Postgres != ""
+	return len(a.queues)+len(a.dedupes) > 0 || a.hasSharedLimit || a.hasConsole && a.SQLite+a.Postgres != ""
 }
 
 func (a *app) Start() error {

@@ -1,5 +1,6 @@
 // Package durable registers the Caddy modules that store: the app retry_store, the handlers
-// retry_queue, retry_dedupe and retry_console, their admin routes, and the subcommands retry-queue and retry-keys.
+// retry_queue, retry_dedupe and retry_console, their admin routes, and the subcommands retry-queue, retry-keys and retry-store.
+// It also gives shared limits their ledger.
 package durable
 
 import (
@@ -10,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/subcommand"
+	"github.com/caddy-retry/caddy-retry/module/internal/ledgers"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
 	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
@@ -21,6 +23,7 @@ func init() {
 	caddy.RegisterModule(new(consoleHandler))
 	observe.RegisterAdmin(appName, adminRoutes()...)
 	subcommand.Register()
+	ledgers.Register(openLedger)
 
 	httpcaddyfile.RegisterGlobalOption(appName, parseStore)
 	httpcaddyfile.RegisterHandlerDirective("retry_queue", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {

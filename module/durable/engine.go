@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/dedupe"
+	"github.com/caddy-retry/caddy-retry/internal/fleet/ledger"
 	"github.com/caddy-retry/caddy-retry/internal/queue"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
@@ -50,12 +51,20 @@ var opening sync.Mutex
 func holdEngine(at store.Location) (*engine, error) {
 	opening.Lock()
 	defer opening.Unlock()
-	for _, e := range lifecycle.All[engine]() {
-		if e.location == at && e.hold() {
-			return e, nil
-		}
+	if e := holdOpenEngine(at); e != nil {
+		return e, nil
 	}
 	return openEngine(at)
+}
+
+// holdOpenEngine returns nil if the location has none.
+func holdOpenEngine(at store.Location) *engine {
+	for _, e := range lifecycle.All[engine]() {
+		if e.location == at && e.hold() {
+			return e
+		}
+	}
+	return nil
 }
 
 func openEngine(at store.Location) (*engine, error) {
@@ -69,6 +78,7 @@ func openEngine(at store.Location) (*engine, error) {
 		countsOfDedupe(name).Unknown.Add(1)
 		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", dedupe.InstanceStopped)
 	})
+	ledger.StartExpiry(s)
 	stopWatching := context.AfterFunc(lifecycle.Stopping(), e.queues.Interrupt)
 	e.listed.OnRelease(func() { stopWatching() })
 	return lifecycle.Keep(&e.listed, e, e), nil
@@ -78,6 +88,7 @@ func openEngine(at store.Location) (*engine, error) {
 func (e *engine) close() {
 	e.queues.Stop()
 	e.keys.Stop()
+	ledger.Leave(e.store)
 	e.store.Close()
 	e.listed.Release()
 	close(e.closed)

@@ -3,6 +3,7 @@ package durable_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,14 +14,30 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
+// eachOpening runs a test on a file that a release has written, and on its copy in PostgreSQL.
+func eachOpening(t *testing.T, name string, test func(*testing.T, store.Location)) {
+	t.Parallel()
+	file, err := os.ReadFile("../../testdata/store/" + name)
+	require.NoError(t, err)
+	for _, way := range []string{"in place", "copied"} {
+		t.Run(way, func(t *testing.T) {
+			t.Parallel()
+			at := store.Location{Path: filepath.Join(t.TempDir(), "store.db")}
+			require.NoError(t, os.WriteFile(at.Path, file, 0o600))
+			if way == "copied" {
+				at = copied(t, at)
+			}
+			test(t, at)
+		})
+	}
+}
+
+func TestAStoreOfSchemaOneOpensWhole(t *testing.T) { eachOpening(t, "schema1.db", checkSchemaOne) }
+func TestAStoreOfSchemaTwoOpensWhole(t *testing.T) { eachOpening(t, "schema2.db", checkSchemaTwo) }
+
 // The file was written by the first release with a store, and is never written again. Its secret is
 // "schema one", and nothing in it expires for a hundred years. The queue q is paused and stops on dead.
-func TestAStoreOfSchemaOneOpensWhole(t *testing.T) {
-	t.Parallel()
-	file, err := os.ReadFile("../../testdata/store/schema1.db")
-	require.NoError(t, err)
-	at := store.Location{Path: filepath.Join(t.TempDir(), "store.db")}
-	require.NoError(t, os.WriteFile(at.Path, file, 0o600))
+func checkSchemaOne(t *testing.T, at store.Location) {
 	u := caddytest.StartUpstream(t, caddytest.Echo)
 	p := start(t, storeAt(at, `secret "schema one"`),
 		lines("handle /pay {; %s; }", dedupeTo(u.Addr, ""))+queueTo(u.Addr, "order_by {header.Line}; on_dead stop"))
@@ -50,4 +67,30 @@ func TestAStoreOfSchemaOneOpensWhole(t *testing.T) {
 	for i, id := range []string{dead, held, later} {
 		assert.Equal(t, id, u.Hits("/line")[i].Header.Get("Retry-Delivery-Id"))
 	}
+}
+
+// The file was written by the release that brought schema 2, and is never written again. Its secret is "schema two", and nothing in it
+// expires for a hundred years. The group a has a dead delivery, and the paused group b a large one and then a small one, in one line.
+func checkSchemaTwo(t *testing.T, at store.Location) {
+	u := caddytest.StartUpstream(t, caddytest.Echo)
+	p := start(t, storeAt(at, `secret "schema two"`), lines("handle /pay {; %s; }", dedupeTo(u.Addr, ""))+
+		queueTo(u.Addr, "group_by {header.Group}; order_by {header.Group}; show_content"))
+
+	assert.Equal(t, `[2,1,1]`, gjson.Get(p.Ask("/retry/queues"), "0.[pending,dead,paused_groups]").Raw)
+	dead, paused := p.listed("label=order:7&group=a"), p.listed("group=b")
+	require.Len(t, dead, 1)
+	require.Len(t, paused, 2)
+	assert.Equal(t, `["dead",{"status":400,"body":"no"}]`, p.content(dead[0]).Get("[body,answer]").Raw)
+	assert.Equal(t, "201 made", summary(p.post("/pay", "10", "Idempotency-Key: answered")))
+	assert.Equal(t, "409 outcome_unknown", summary(p.post("/pay", "10", "Idempotency-Key: unknown")))
+	assert.Len(t, gjson.Get(p.Ask("/retry/keys/default?label=order:8"), "keys").Array(), 1)
+
+	later := p.enqueue("/b", "later", "Group: b")
+	assert.Empty(t, u.Hits("/b"))
+	p.admin("POST", "/retry/queues/q/resume?group=b")
+	p.await(later, "state", "delivered")
+	for i, id := range append(paused, later) {
+		assert.Equal(t, id, u.Hits("/b")[i].Header.Get("Retry-Delivery-Id"))
+	}
+	assert.True(t, strings.Repeat("large ", 25_000) == p.Call("GET", "/?retry_response="+paused[0]).Body)
 }

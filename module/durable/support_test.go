@@ -150,9 +150,7 @@ func TestContentNeverShowsAnEarlierAnswerAsTheLatest(t *testing.T) {
 		return queueTo(u.Addr, "initial_delay 1h; verify hmac s {; header Proof; }; "+options)
 	}
 	p := start(t, "", site("show_content"))
-	mac := hmac.New(sha256.New, []byte("s"))
-	mac.Write([]byte("\xff"))
-	id := p.enqueue("/", "\xff", fmt.Sprintf("Proof: %x", mac.Sum(nil)))
+	id := p.enqueue("/", "\xff", fmt.Sprintf("Proof: %x", mac("s", "\xff")))
 	p.await(id, "last_status", "503")
 	assert.Equal(t, `["/w==",1,["[masked]"],{"status":503,"body":"first"}]`, p.content(id).Get("[body_base64,size,headers.Proof,answer]").Raw)
 

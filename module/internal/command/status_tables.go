@@ -52,6 +52,9 @@ func printUpstreams(out io.Writer, all []observe.UpstreamStatus) error {
 		if _, used := s.LimitTotals(); len(s.Limits) > 0 {
 			limit = fmt.Sprintf("%.0f%%", 100*used)
 		}
+		if used, known, _ := s.FleetTotals(); known {
+			limit += fmt.Sprintf(", fleet %.0f%%", 100*used)
+		}
 		fmt.Fprintf(table, "%s\t%s\t%d\t%.1f%%\t%.1f%%\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", Printable(s.Name), Printable(s.Upstream),
 			s.Requests, 100*s.RetriedShare, 100*s.SavedShare, cmp.Or(strings.Join(failures, ", "), "-"), budget, cooldown,
 			breaker, limit, s.InFlight, Words(troubles[:min(len(troubles), 3)]))

@@ -51,6 +51,17 @@ type LimitStatus struct {
 	InFlight int     `json:"in_flight"`
 	Used     float64 `json:"used"` // the share of its rate or concurrency that the busiest key takes up
 	Waiters  int     `json:"waiters"`
+
+	// A shared limit has one of these.
+	Fleet *FleetStatus `json:"fleet,omitempty"`
+	Part  int          `json:"part_of,omitempty"` // While the store is away, this instance keeps to one of so many parts.
+}
+
+// FleetStatus is the use that all instances make of a shared limit, this one included.
+type FleetStatus struct {
+	InWindow int     `json:"in_window"`
+	InFlight int     `json:"in_flight"`
+	Used     float64 `json:"used"`
 }
 
 // addControls adds each control once, however many transports share it, to the row of each upstream.
@@ -101,6 +112,22 @@ func (s *UpstreamStatus) addLimit(gate load.Status) {
 	l := &s.Limits[i]
 	l.Keys, l.InWindow, l.InFlight = l.Keys+1, l.InWindow+gate.InWindow, l.InFlight+gate.InFlight
 	l.Used, l.Waiters = max(l.Used, gate.Used), l.Waiters+gate.Waiting
+	l.Part = max(l.Part, gate.Part)
+	if use := gate.Fleet; use != nil {
+		sum := cmp.Or(l.Fleet, new(FleetStatus))
+		l.Fleet = &FleetStatus{sum.InWindow + use.InWindow, sum.InFlight + use.InFlight, max(sum.Used, use.Used)}
+	}
+}
+
+// FleetTotals is the fleet's use of the fullest shared limit, if that is known, and whether any has lost its store.
+func (s *UpstreamStatus) FleetTotals() (used float64, known, alone bool) {
+	for _, l := range s.Limits {
+		if l.Fleet != nil {
+			used, known = max(used, l.Fleet.Used), true
+		}
+		alone = alone || l.Part > 0
+	}
+	return used, known, alone
 }
 
 // LimitTotals is the requests that the limits hold, and the use of the fullest.

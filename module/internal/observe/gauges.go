@@ -48,4 +48,7 @@ func (s *UpstreamStatus) collect(scrape Scrape) {
 	waiters, used := s.LimitTotals()
 	scrape.Gauge("limit_waiters", "Requests that the limits are holding.", float64(waiters))
 	scrape.Gauge("limit_used_ratio", "The share of the fullest limit that is taken up.", used)
+	fleetUsed, _, alone := s.FleetTotals()
+	scrape.Gauge("limit_fleet_used_ratio", "The share of the fullest shared limit that all instances take up.", fleetUsed)
+	scrape.Flag("limit_unshared", "1 while a shared limit that is in use cannot reach the store.", alone)
 }

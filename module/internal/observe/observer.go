@@ -158,6 +158,16 @@ func (o *Observer) TableFull(control load.Control) {
 	o.log.rare.Warn("too many upstreams or keys; further ones share one limit, and get no breaker or cool-down", zap.String("control", string(control)))
 }
 
+// SharingChanged logs that a shared limit has lost its store, or has it back.
+func (o *Observer) SharingChanged(limit string, parts int, err error) {
+	if err == nil {
+		o.log.usual.Info("limit is shared again", zap.String("limit", limit))
+		return
+	}
+	o.log.usual.Warn("cannot share a limit while the store is away; this instance keeps to its part",
+		zap.String("limit", limit), zap.Int("instances", parts), zap.Error(err))
+}
+
 // EmptyKey logs a key that came out empty.
 func (o *Observer) EmptyKey(control load.Control, placeholder string) {
 	o.log.rare.Warn("key is empty, so all such requests share one quota; check the placeholder",

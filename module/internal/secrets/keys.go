@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
 const (
@@ -39,7 +40,7 @@ func (s Setup) pool() (*credential.Pool, error) {
 	maxWait := max(0, cmp.Or(s.Values.KeyWait, defaultMaxWait))
 	r := &keyring{Setup: s, pool: credential.NewPool(s.headerOr(credential.Header{Name: name, Prefix: prefix}), maxWait, s.Listener)}
 	for _, k := range s.Key {
-		value, err := expand("key "+k.Name, k.Value)
+		value, err := settings.Expand("key "+k.Name, k.Value)
 		if err != nil {
 			return nil, err
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/settings"
 )
 
 // tokenKey lets a token outlast a reload that leaves its client as it was.
@@ -32,7 +33,7 @@ type tokenKey struct {
 func (s Setup) token() (*credential.Token, error) {
 	var faults []error
 	fill := func(option, text string) string {
-		expanded, err := expand("oauth2: "+option, text)
+		expanded, err := settings.Expand("oauth2: "+option, text)
 		faults = append(faults, err)
 		return expanded
 	}

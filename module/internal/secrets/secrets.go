@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
-
 	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
@@ -57,13 +55,4 @@ func (s Setup) headerOr(usual credential.Header) credential.Header {
 	h := cmp.Or(credential.Header(s.Header), usual, bearer)
 	h.Name = http.CanonicalHeaderKey(h.Name)
 	return h
-}
-
-// expand fills in {env.*} and {file.*}. Other braces may be a part of the secret, so they stay.
-func expand(option, text string) (string, error) {
-	expanded, err := caddy.NewReplacer().ReplaceOrErr(text, true, false)
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", option, err)
-	}
-	return expanded, nil
 }

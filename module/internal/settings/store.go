@@ -2,7 +2,6 @@ package settings
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -51,19 +50,10 @@ func (s Store) Resolve() (resolved Store, err error) {
 		return Store{}, errors.New("give sqlite or postgres, not both")
 	}
 	var faults []error
-	replacer := caddy.NewReplacer()
 	fill := func(name, text string) string {
-		// Braces that are no placeholder stay, since a secret may have them.
-		return placeholder.ReplaceAllStringFunc(text, func(found string) string {
-			value, known := replacer.GetString(found[1 : len(found)-1])
-			if !known && !strings.HasPrefix(found, "{file.") {
-				return found
-			}
-			if value == "" {
-				faults = append(faults, fmt.Errorf("%s: %s is empty or cannot be read", name, found))
-			}
-			return value
-		})
+		filled, err := Expand(name, text)
+		faults = append(faults, err)
+		return filled
 	}
 	resolved = Store{SQLite: fill("sqlite", s.SQLite), Postgres: fill("postgres", s.Postgres)}
 	for _, secret := range s.Secret {

@@ -74,6 +74,9 @@ func OfUpstream(s observe.UpstreamStatus) (r Report) {
 		if l.Waiters > 0 {
 			add(0.3, "at its limit of %s, %d waiting", l.Limit, l.Waiters)
 		}
+		if l.Part > 0 {
+			add(0.3, "the store is away, so keeping to 1/%d of %s", l.Part, l.Limit)
+		}
 	}
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.weight, a.weight) })
 	if s.Switch.Off { // it explains the rest, so it stands first

@@ -208,6 +208,10 @@ func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Deni
 
 // await waits at the step that holds a claim up, unless a later one is sure to refuse it.
 func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
+	if ticket, ok := c.gates[c.next].Ask(ctx, c.request, terms.Latest); ok {
+		c.admit(ticket)
+		return Denial{}
+	}
 	began, i := time.Now(), c.next
 	spec, g := a.controls.steps[i].spec(), c.gates[i]
 	deadline := a.deadline(i, began, terms.Latest)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/fleet"
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/wire"
 	"github.com/caddy-retry/caddy-retry/policy"
@@ -16,9 +17,17 @@ import (
 
 // Limit keeps attempts within a stated rate or concurrency. [Limit.At] makes it a control.
 type Limit struct {
-	gates[*quota.Quota]
-	size  quota.Size
-	keyed bool
+	gates[limitRule]
+	size   quota.Size
+	keyed  bool
+	broker *quota.Broker // nil unless it is shared
+}
+
+// limitRule is a [quota.Quota], or a [quota.Shared].
+type limitRule interface {
+	gate.Rule
+	Used() load.Use
+	Holder() string
 }
 
 var (
@@ -26,11 +35,11 @@ var (
 	overflowKey = gateKey{upstream: "other"}
 )
 
-// NewLimit returns a limit that no attempt has used yet.
+// NewLimit returns a limit that no attempt has used yet. With a ledger, it is shared with other instances.
 //
 // A limit lets only its own size through to wait at the next. So the limits that a request shares with the
 // fewest others come first, and then those at which it may wait longest.
-func NewLimit(size quota.Size, keyed bool, maxWait time.Duration) *Limit {
+func NewLimit(size quota.Size, keyed bool, maxWait time.Duration, ledger fleet.Ledger) *Limit {
 	var sharedByAll int64
 	if !keyed {
 		sharedByAll = 1
@@ -40,7 +49,12 @@ func NewLimit(size quota.Size, keyed bool, maxWait time.Duration) *Limit {
 		subject: load.Subject{Control: load.Limit, Limit: describe(size, keyed)}, reason: policy.Limited, maxWait: maxWait,
 		order: [4]int64{limitsLast, sharedByAll, -int64(size.Period), limitsMade.Add(1)}, group: gate.Group{Counts: true},
 	}
-	l.newRule = func() *quota.Quota { return &quota.Quota{Size: size} }
+	l.newRule = func() limitRule { return &quota.Quota{Size: size} }
+	if ledger != nil {
+		l.subject.Limit += ", shared"
+		l.broker = quota.NewBroker(size, ledger, func(parts int, err error) { l.group.Listener().SharingChanged(l.subject.Limit, parts, err) })
+		l.newRule = func() limitRule { return l.broker.NewQuota() }
+	}
 	l.overflow = l.newGate(overflowKey)
 	return l
 }
@@ -95,13 +109,42 @@ func (*Limit) report(p pass, r AttemptResult) cover {
 
 func (l *Limit) holdsSlot() bool { return l.size.Concurrency > 0 }
 
-// Status describes the upstreams and keys for which the limit is counting attempts or holding requests.
+// Status describes the upstreams and keys for which the limit is counting attempts or holding requests, here or in the fleet.
 func (l *Limit) Status() (all []load.Status) {
-	l.each(func(s load.Status, rule *quota.Quota) {
-		s.InWindow, s.InFlight, s.Used = rule.Used()
-		if s.State != load.Calm || s.InWindow > 0 || s.InFlight > 0 {
+	own := map[string]bool{}
+	l.each(func(s load.Status, rule limitRule) {
+		s.Use, own[rule.Holder()] = rule.Used(), true
+		if s.State != load.Calm || s.Used > 0 {
 			all = append(all, s)
 		}
 	})
+	if l.broker == nil {
+		return all
+	}
+	return l.withFleet(all, own)
+}
+
+// withFleet adds what other holders use than these.
+func (l *Limit) withFleet(all []load.Status, own map[string]bool) []load.Status {
+	uses, parts := l.broker.Uses()
+	rows := map[fleet.Quota]int{}
+	for i, s := range all {
+		rows[fleet.Quota{Upstream: s.Upstream, KeyHash: s.KeyHash}], all[i].Part = i, parts
+		if parts == 0 {
+			all[i].Fleet = &s.Use
+		}
+	}
+	for _, use := range uses {
+		if own[use.Holder] || use.InWindow+use.InFlight == 0 {
+			continue
+		}
+		if _, known := rows[use.Quota]; !known {
+			s := load.Status{Subject: l.subject, Fleet: new(load.Use)}
+			s.Upstream, s.KeyHash = use.Upstream, use.KeyHash
+			rows[use.Quota], all = len(all), append(all, s)
+		}
+		sum := all[rows[use.Quota]].Fleet
+		*sum = l.size.Use(sum.InWindow+use.InWindow, sum.InFlight+use.InFlight)
+	}
 	return all
 }

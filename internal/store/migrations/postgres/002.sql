@@ -98,3 +98,15 @@ UPDATE retry_keys SET claimed_at = expires_at - ttl WHERE state = 'unknown' AND 
 DROP INDEX retry_keys_unknown;
 CREATE INDEX retry_keys_unknown ON retry_keys (name, claimed_at, id) WHERE state = 'unknown';
 CREATE INDEX retry_keys_claimed ON retry_keys (name, claimed_at, id);
+
+CREATE TABLE retry_limits (
+    id text PRIMARY KEY,
+    name text NOT NULL,
+    quota text NOT NULL,
+    instance text NOT NULL,
+    record text NOT NULL,
+    valid_until bigint NOT NULL,
+    expires_at bigint NOT NULL
+);
+CREATE INDEX retry_limits_quota ON retry_limits (name, quota);
+CREATE INDEX retry_limits_expiry ON retry_limits (expires_at);

@@ -114,3 +114,16 @@ UPDATE retry_keys SET claimed_at = expires_at - ttl WHERE state = 'unknown' AND 
 DROP INDEX retry_keys_unknown;
 CREATE INDEX retry_keys_unknown ON retry_keys (name, claimed_at, id) WHERE state = 'unknown';
 CREATE INDEX retry_keys_claimed ON retry_keys (name, claimed_at, id);
+
+-- What one instance holds of a shared limit, at one upstream and for one key.
+CREATE TABLE retry_limits (
+    id          TEXT PRIMARY KEY,
+    name        TEXT NOT NULL,    -- the hash of the transport's name and the limit
+    quota       TEXT NOT NULL,    -- the hash of the upstream and the key
+    instance    TEXT NOT NULL,
+    record      TEXT NOT NULL,    -- JSON
+    valid_until INTEGER NOT NULL, -- no attempt starts under it after this
+    expires_at  INTEGER NOT NULL
+);
+CREATE INDEX retry_limits_quota ON retry_limits (name, quota);
+CREATE INDEX retry_limits_expiry ON retry_limits (expires_at);

@@ -1,5 +1,5 @@
-// Package subcommand is retry-queue and retry-keys, and the tables that retry-status has for queues and keys.
-// They ask the admin routes of a running Caddy.
+// Package subcommand is retry-queue, retry-keys and retry-store, and the tables that retry-status has for queues and keys.
+// All but retry-store ask the admin routes of a running Caddy.
 package subcommand
 
 import (
@@ -22,6 +22,7 @@ import (
 func Register() {
 	caddycmd.RegisterCommand(withVerbs("retry-queue", "the queues of retry_queue", "list|show|redeliver|cancel|purge|groups|pause|resume", queueVerbs))
 	caddycmd.RegisterCommand(withVerbs("retry-keys", "the idempotency keys of retry_dedupe", "list|free|settle", keyVerbs))
+	caddycmd.RegisterCommand(storeCommand)
 	command.AddToStatus(operate.QueuesPath, printQueueStatus)
 	command.AddToStatus(operate.KeysPath, printKeyStatus)
 }

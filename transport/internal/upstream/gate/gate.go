@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // Gate is one control at one upstream. It is safe for concurrent use.
@@ -18,6 +19,7 @@ type Gate struct {
 
 	mu           sync.Mutex
 	rule         Rule
+	remote       Remote // the same, if it is one
 	queue        queue
 	loans        loans
 	lastAdmitted Limits
@@ -40,6 +42,10 @@ type watcher struct {
 func New(group *Group, subject load.Subject, rule Rule) *Gate {
 	g := &Gate{group: group, subject: subject, rule: rule}
 	g.bypass.Store(!group.Counts)
+	if remote, ok := rule.(Remote); ok {
+		g.remote = remote
+		remote.Attach(g)
+	}
 	return g
 }
 
@@ -74,6 +80,9 @@ func (g *Gate) unlock(now time.Time) {
 }
 
 func (g *Gate) advance(now time.Time) (next time.Time) {
+	if g.remote != nil {
+		g.remote.Lent(g.loans.total())
+	}
 	state, next := g.rule.Advance(now, len(g.queue.waiters))
 	if state == g.state {
 		return next
@@ -99,10 +108,10 @@ func (g *Gate) serve(now time.Time) time.Duration {
 		g.queue.remove(w)
 		w.answer <- Answer{Admitted: true, Ticket: g.take(now, w.Request)}
 	}
-	if len(g.watchers) > 0 && g.opens(now, Request{}) == 0 {
+	if len(g.watchers) > 0 && g.opens(now, Request{Looking: true}) == 0 {
 		for w := range g.watchers {
-			if g.free(now, Request{Limits: w.limits}) {
-				nudge(w.wake)
+			if g.free(now, Request{Limits: w.limits, Looking: true}) {
+				nudge.Send(w.wake)
 				delete(g.watchers, w)
 			}
 		}
@@ -250,6 +259,7 @@ func (g *Gate) Outlook(r Request, wake chan<- struct{}) Outlook {
 	}
 	now := g.lock()
 	defer g.unlock(now)
+	r.Looking = true
 	if g.free(now, r) {
 		return Outlook{State: g.state, Free: true}
 	}
@@ -281,6 +291,7 @@ func (g *Gate) Wait(ctx context.Context, w Waiter) Answer {
 	}
 	if turn := g.turn(now, w.Request); !room || !w.fits(now, turn) {
 		defer g.unlock(now)
+		g.noteRefusal(now)
 		return Answer{Turn: turn}
 	}
 	queued := g.queue.add(w, w.Limits.after(g))

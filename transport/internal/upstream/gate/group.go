@@ -33,5 +33,6 @@ func (g *Group) Listener() load.Listener {
 
 type noListener struct{}
 
-func (noListener) ControlChanged(load.Change) {}
-func (noListener) TableFull(load.Control)     {}
+func (noListener) ControlChanged(load.Change)        {}
+func (noListener) TableFull(load.Control)            {}
+func (noListener) SharingChanged(string, int, error) {}

@@ -38,6 +38,13 @@ func (l loans) reservedFor(limits *Limits) (n int) {
 	return n
 }
 
+func (l loans) total() (n int) {
+	for _, count := range l {
+		n += count
+	}
+	return n
+}
+
 // Lend lets others use a ticket while its request waits at another gate. Reclaim or Return follows.
 // Only a gate that counts has a limited number of tickets, so any other leaves it as it is.
 func (g *Gate) Lend(t Ticket, waitsAt *Gate) Ticket {

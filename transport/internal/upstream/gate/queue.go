@@ -115,10 +115,3 @@ func (q *queue) refuse(now time.Time, turnOf func(ahead int) time.Duration) {
 	q.waiters = staying
 	q.appoint()
 }
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

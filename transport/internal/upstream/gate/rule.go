@@ -46,6 +46,7 @@ type Request struct {
 	Last      bool // it has no attempt after this
 	Hurried   bool // it can wait for less than a second
 	HasChoice bool // it has other upstreams to choose from
+	Looking   bool // The gate sets this: the request only wants to know, so a place that is yet to be asked for counts as free.
 
 	Limits   Limits
 	Reserved int // The gate sets this: so many places look free, but are lent out and not for this request.

@@ -2,7 +2,6 @@
 package quota
 
 import (
-	"sort"
 	"time"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
@@ -23,32 +22,31 @@ const settle = 5 * time.Second
 type Quota struct {
 	Size
 
-	log           []batch // the attempts that are still in the window, oldest first
-	sent, expired int     // in all
-	taken         int     // tickets that have not been used yet; they count as sent
-	open          int     // tickets and attempts that have not ended
-	holdsUntil    time.Time
-	hadWaiters    bool
-}
-
-// batch is attempts that went close together, and leave the window as one.
-type batch struct {
-	leaves time.Time
-	sent   int // in all, up to its last
+	sent       window
+	taken      int // tickets that have not been used yet; they count as sent
+	open       int // tickets and attempts that have not ended
+	holdsUntil time.Time
+	hadWaiters bool
 }
 
 // window is longer than the period, because attempts take unequal times to reach the upstream,
 // which counts them as they arrive. The grain bounds the log whatever the rate.
-func (q *Quota) window() (length, grain time.Duration) {
-	grain = min(q.Period/100, time.Second)
-	return q.Period + min(q.Period/25, time.Second), grain
+func (s Size) window() (length, grain time.Duration) {
+	grain = min(s.Period/100, time.Second)
+	return s.Period + min(s.Period/25, time.Second), grain
+}
+
+// Use gives the share of the limit that so many attempts take up.
+func (s Size) Use(inWindow, inFlight int) load.Use {
+	return load.Use{
+		InWindow: inWindow, InFlight: inFlight,
+		Used: max(float64(inWindow)/float64(max(s.Rate, 1)), float64(inFlight)/float64(max(s.Concurrency, 1))),
+	}
 }
 
 // Advance implements [gate.Rule].
 func (q *Quota) Advance(now time.Time, waiting int) (load.State, time.Time) {
-	for len(q.log) > 0 && !now.Before(q.log[0].leaves) {
-		q.expired, q.log = q.log[0].sent, q.log[1:]
-	}
+	q.sent.advance(now)
 	if q.hadWaiters {
 		q.holdsUntil = now.Add(settle)
 	}
@@ -62,11 +60,11 @@ func (q *Quota) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	return load.Calm, time.Time{}
 }
 
-// Used is the attempts in the window, those under way, and the larger as a share of its limit.
-func (q *Quota) Used() (inWindow, open int, share float64) {
-	inWindow = q.sent - q.expired
-	return inWindow, q.open, max(float64(inWindow)/float64(max(q.Rate, 1)), float64(q.open)/float64(max(q.Concurrency, 1)))
-}
+// Used is what this instance takes up.
+func (q *Quota) Used() load.Use { return q.Use(q.sent.count(), q.open) }
+
+// Holder is its name in a ledger. One that is not shared has none.
+func (*Quota) Holder() string { return "" }
 
 // Opens implements [gate.Rule].
 func (q *Quota) Opens(now time.Time, r gate.Request) time.Duration {
@@ -78,19 +76,19 @@ func (q *Quota) Opens(now time.Time, r gate.Request) time.Duration {
 
 // Turn implements [gate.Rule]. Only the rate tells anything: a slot may come free at any moment.
 func (q *Quota) Turn(now time.Time, ahead int) time.Duration {
-	over := q.sent - q.expired + q.taken + ahead - q.Rate
-	if q.Rate == 0 || over < 0 {
+	return q.turnAt(now, ahead, q.Rate, new(window))
+}
+
+// turnAt is Turn if there are so many places, of which others take some up too.
+func (q *Quota) turnAt(now time.Time, ahead, places int, others *window) time.Duration {
+	if q.Rate == 0 {
 		return 0
 	}
+	// Those before it fill so many whole windows, and a part of one more.
+	windows, part := (q.taken+ahead)/places, (q.taken+ahead)%places
 	length, _ := q.window()
-	// Its place is the one that this attempt leaves, so many windows later.
-	attempt, windows := q.expired+over%q.Rate+1, over/q.Rate
-	leaves := length
-	if i := sort.Search(len(q.log), func(i int) bool { return q.log[i].sent >= attempt }); i < len(q.log) {
-		leaves = q.log[i].leaves.Sub(now)
-	}
 	const century = 100 * 365 * 24 * time.Hour
-	return leaves + time.Duration(min(windows, int(century/length)))*length
+	return q.sent.untilDownTo(now, places-1-part, others) + time.Duration(min(int64(windows), int64(century/length)))*length
 }
 
 // Rank implements [gate.Rule].
@@ -114,15 +112,9 @@ func (q *Quota) Return(now time.Time, t gate.Ticket) {
 // Send implements [gate.Rule].
 func (q *Quota) Send(now time.Time, _ gate.Ticket) uint64 {
 	q.taken--
-	if q.Rate == 0 {
-		return 0
+	if length, grain := q.window(); q.Rate > 0 {
+		q.sent.add(now.Add(length), grain)
 	}
-	length, grain := q.window()
-	if len(q.log) == 0 || q.log[len(q.log)-1].leaves.Before(now.Add(length)) {
-		q.log = append(q.log, batch{leaves: now.Add(length + grain)})
-	}
-	q.sent++
-	q.log[len(q.log)-1].sent = q.sent
 	return 0
 }
 
@@ -130,10 +122,7 @@ func (q *Quota) Send(now time.Time, _ gate.Ticket) uint64 {
 func (q *Quota) Report(now time.Time, t gate.Ticket, o gate.Feedback) gate.Effect {
 	length, _ := q.window()
 	if leaves := t.Sent.Add(length); o.Unreached && q.Rate > 0 && now.Before(leaves) {
-		q.sent--
-		for i := len(q.log) - 1; i >= 0 && !q.log[i].leaves.Before(leaves); i-- { // its own batch, and the later ones
-			q.log[i].sent--
-		}
+		q.sent.remove(leaves)
 	}
 	return gate.Effect{}
 }
@@ -146,4 +135,4 @@ func (q *Quota) End(time.Time, gate.Ticket) {
 }
 
 // Idle implements [gate.Rule].
-func (q *Quota) Idle(time.Time) bool { return len(q.log) == 0 && q.taken == 0 && q.open == 0 }
+func (q *Quota) Idle(time.Time) bool { return len(q.sent.log) == 0 && q.taken == 0 && q.open == 0 }

@@ -44,7 +44,7 @@ func TestTheLogIsSmallWhateverTheRate(t *testing.T) {
 	for range 50_000 {
 		now = send(q, now.Add(100*time.Microsecond))
 	}
-	assert.Less(t, len(q.log), 110)
+	assert.Less(t, len(q.sent.log), 110)
 }
 
 func TestAHugeBacklogDoesNotOverflow(t *testing.T) {

@@ -1,0 +1,71 @@
+package durable
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-retry/caddy-retry/internal/fleet"
+	"github.com/caddy-retry/caddy-retry/internal/fleet/ledger"
+	"github.com/caddy-retry/caddy-retry/internal/store"
+)
+
+// followingLedger is a limit's ledger in whichever engine is open at a location, since a limit outlives the configuration that made it.
+type followingLedger struct {
+	location store.Location
+	started  <-chan struct{} // Before that configuration has started, the store may not be open yet.
+	limit    string
+	latest   atomic.Pointer[engine]
+}
+
+func openLedger(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error) {
+	a, err := appOf(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	a.hasSharedLimit = true
+	at := a.config.location
+	return &followingLedger{location: at, started: a.started, limit: store.Hash(identity...)}, store.Hash(at.Path, at.URL), nil
+}
+
+// use calls f while it holds the engine.
+func (l *followingLedger) use(ctx context.Context, f func(ledger.Ledger) error) error {
+	select {
+	case <-l.started:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	e := l.latest.Load()
+	if e == nil || !e.hold() {
+		if e = holdOpenEngine(l.location); e == nil {
+			return fleet.ErrClosed
+		}
+		l.latest.Store(e)
+	}
+	defer e.release()
+	return f(ledger.Ledger{Store: e.store, Limit: l.limit})
+}
+
+func (l *followingLedger) Exchange(ctx context.Context, size fleet.Size, claims []fleet.Claim) (grants []fleet.Grant, err error) {
+	err = l.use(ctx, func(open ledger.Ledger) (err error) {
+		grants, err = open.Exchange(ctx, size, claims)
+		return err
+	})
+	return grants, err
+}
+
+func (l *followingLedger) Uses(ctx context.Context) (uses []fleet.Use, err error) {
+	err = l.use(ctx, func(open ledger.Ledger) (err error) {
+		uses, err = open.Uses(ctx)
+		return err
+	})
+	return uses, err
+}
+
+func (l *followingLedger) Instances() int {
+	if e := l.latest.Load(); e != nil {
+		return e.store.Instances()
+	}
+	return 1
+}
