@@ -209,7 +209,7 @@ func TestBusyInstancesUseALimitAndShareItEvenly(t *testing.T) {
 		transport.LimitConfig
 		perSecond float64
 	}{
-		"60/s": {perSecond(60), 60}, "50/s": {perSecond(50), 50}, "2/s": {perSecond(2), 2},
+		"60/s": {perSecond(60), 60}, "50/s": {perSecond(50), 50}, "2/s": {perSecond(2), 2}, "5/s": {perSecond(5), 5},
 		"120 in 6 s":         {transport.LimitConfig{Rate: 120, Period: 6 * time.Second}, 20},
 		"no waiting":         {transport.LimitConfig{Rate: 60, Period: time.Second, MaxWait: transport.None}, 60},
 		"6 at once":          {transport.LimitConfig{Concurrency: 6}, 300},

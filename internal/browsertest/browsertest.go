@@ -67,10 +67,11 @@ func Evaluate[T any](b *Browser, format string, args ...any) T {
 	return value
 }
 
-func (b *Browser) load(steps ...chromedp.Action[chromedp.Void]) (status int) {
+func (b *Browser) load(step chromedp.Action[chromedp.Void]) (status int) {
 	b.t.Helper()
-	response, err := chromedp.RunResponse(b.ctx, steps...)
+	response, err := chromedp.RunResponse(b.ctx, step)
 	require.NoError(b.t, err)
+	require.NotNil(b.t, response, "no page was loaded")
 	return int(response.Status)
 }
 
@@ -80,10 +81,10 @@ func (b *Browser) Open(url string) int {
 	return b.load(chromedp.Navigate(url))
 }
 
-// Press activates, by the keyboard, the first link or button whose text or label starts so. It returns the status of the next page.
+// Press activates, by the keyboard, the first button, or link to a page, whose text or label starts so. It returns that page's status.
 func (b *Browser) Press(text string) int {
 	b.t.Helper()
-	b.focus(`[...document.querySelectorAll("a, button")].find(e => (e.ariaLabel ?? e.innerText.replace(/\s+/g, " ").trim()).startsWith(%q))`, text)
+	b.focus(`[...document.querySelectorAll("a:not([href^='#']), button")].find(e => (e.ariaLabel ?? e.innerText.replace(/\s+/g, " ").trim()).startsWith(%q))`, text)
 	return b.load(chromedp.KeyEvent(kb.Enter))
 }
 

@@ -27,39 +27,51 @@ func (d division) decide(before Stake, demand Demand) (Portion, Stake) {
 	}
 	// All instances together then keep less than half of what is unwanted, and a small limit has nothing to spare.
 	spare := min(demand.Spare, unwanted/(2*d.instances))
-	share, hasLeftover := d.fairShare(mine)
+	share := d.level(mine.Need)
+	if share < mine.Need && d.getsLeftover(mine, share, free, demand.Keep) {
+		share++
+		if demand.Keep < share && !d.hasTurn(mine) {
+			mine.TurnAt = d.now
+		}
+	}
 	allowed := min(share+spare, free)
 
 	mine.Held = max(allowed, demand.Keep)
-	if hasLeftover && allowed >= share && !d.hasTurn(mine) {
-		mine.TurnAt = d.now
-	}
 	if demand.Pressed {
 		mine.Need = d.size
 	}
 	return Portion{Allowed: allowed, Spare: spare, Held: mine.Held}, mine
 }
 
-// fairShare gives each holder what it needs, up to a level that is the same for all. What is then left over goes round in turns.
-func (d division) fairShare(mine Stake) (share int, hasLeftover bool) {
-	leftAt := func(level int) int64 {
-		left := int64(d.size - min(mine.Need, level))
-		for _, other := range d.others {
-			left -= int64(min(other.Need, level))
-		}
-		return left
-	}
-	level := sort.Search(mine.Need, func(level int) bool { return leftAt(level+1) < 0 })
-	left := leftAt(level)
+// level is the holder's fair share. Each gets what it needs, up to a level that is the same for all.
+func (d division) level(need int) int {
+	return sort.Search(need, func(level int) bool { return d.leftAbove(level+1) < 0 })
+}
+
+// leftAbove is what is left if the holder has so many, and each of the others has what it needs of as many.
+func (d division) leftAbove(level int) int64 {
+	left := int64(d.size - level)
 	for _, other := range d.others {
-		if other.Need > level && d.goesBefore(other, mine) {
-			left--
+		left -= int64(min(other.Need, level))
+	}
+	return left
+}
+
+// getsLeftover reports whether the holder may have one more than the level. If it has one, it gives way after its turn to any that has none.
+func (d division) getsLeftover(mine Stake, level, free, kept int) bool {
+	ahead := 0
+	for _, other := range d.others {
+		if other.Need <= level || other.Held > level {
+			continue
+		}
+		if kept > level && !d.hasTurn(mine) {
+			return false
+		}
+		if kept <= level && d.goesBefore(other, mine) {
+			ahead++
 		}
 	}
-	if level < mine.Need && left > 0 {
-		return level + 1, true
-	}
-	return level, false
+	return int64(ahead) < d.leftAbove(level) && free-ahead > level
 }
 
 func (d division) hasTurn(s Stake) bool { return d.now.Sub(s.TurnAt) < turn }

@@ -42,7 +42,8 @@ func column[T any](t *testing.T, s *store.Store, query string) (values []T) {
 }
 
 func addKey(tx *store.Tx, id string, expiresAt int64, sealed []byte) error {
-	return tx.Exec(`INSERT INTO retry_keys VALUES ($1, '', '', 'answered', '', '', 0, $2, $3)`, id, expiresAt, sealed)
+	return tx.Exec(`INSERT INTO retry_keys (id, name, fingerprint, state, run, instance, ttl, expires_at, sealed)
+		VALUES ($1, '', '', 'answered', '', '', 0, $2, $3)`, id, expiresAt, sealed)
 }
 
 func TestInstancesMayStartAtOnce(t *testing.T) {
