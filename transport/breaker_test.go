@@ -253,3 +253,14 @@ func TestAProbeThatIsAbandonedMakesWayForTheNext(t *testing.T) {
 		assert.Equal(t, 104*ms, all[1].took)
 	})
 }
+
+func TestAProbeIsHeldForAllOfMaxWaitWhateverItsJitter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr := build(t, transport.Config{
+			Base: fail(errRefused), Breaker: transport.NewBreaker(transport.BreakerConfig{}), Policies: tuned(t, "initial_delay 500ms", "random_jitter full"),
+		})
+		g := call(t, tr, "PUT")
+		assert.Equal(t, policy.BreakerOpen, g.Reason)
+		assert.GreaterOrEqual(t, g.took, 9500*ms)
+	})
+}

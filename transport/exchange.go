@@ -163,6 +163,7 @@ func (x *exchange) plan(a *attempt.Attempt, d policy.Decision) ([]option, policy
 // discard is the point of no return. It returns when the retry is due.
 func (x *exchange) discard(a *attempt.Attempt, d policy.Decision) (due time.Time) {
 	wait, began := x.route.draw(d.Wait), time.Now()
+	x.account.Sleep(wait)
 	x.outcome.Retries++
 	x.judge.tracker.Retrying()
 	if hook := x.config.Hooks.Retry; hook != nil {

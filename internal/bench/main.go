@@ -36,7 +36,7 @@ func run() (err error) {
 	flag.IntVar(&b.rounds, "rounds", 150, "rounds of each CPU measurement")
 	flag.StringVar(&b.row, "row", "", "of cost, fallback and trouble, run only the rows whose name has this text")
 	docs := flag.String("docs", "", "folder whose benchmarks.md and benchmarks.svg a full run rewrites")
-	only := flag.String("only", "", "run one part: cost, credentials, fallback, streams, memory, peers, trouble, durable, webhooks or console")
+	only := flag.String("only", "", "run one part: cost, credentials, fallback, streams, memory, peers, trouble, durable, webhooks, console or fleet")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -57,6 +57,7 @@ func run() (err error) {
 	}{
 		{"cost", b.cost}, {"credentials", b.credentialsCost}, {"fallback", b.fallback}, {"streams", b.streams}, {"memory", b.memory},
 		{"peers", b.peerCost}, {"trouble", b.trouble}, {"durable", b.durable}, {"webhooks", b.webhooks}, {"console", b.console},
+		{"fleet", b.fleet},
 	} {
 		if *only != "" && *only != part.name {
 			continue

@@ -84,6 +84,9 @@ func (r *reader) serve(t *testing.T, site string) {
 		r.servePHP(t, site)
 		return
 	}
+	if strings.Contains(site, "\tcache {") || strings.Contains(site, "map {path.0}") { // These need the rig of internal/sdktest.
+		return
+	}
 	if strings.Contains(site, "retry_store") {
 		r.openStore(t, site)
 		return

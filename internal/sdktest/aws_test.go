@@ -3,12 +3,14 @@ package sdktest_test
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -74,6 +76,27 @@ func TestS3UploadSurvivesAThrottleAndThenAReset(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, api.hits(), 3)
 	assert.True(t, api.hits()[2].body == object)
+}
+
+func TestS3UploadsWaitOutARestart(t *testing.T) {
+	t.Parallel()
+	api := newMock(t, answer(200, ""))
+	client := newS3(t, api)
+	require.NoError(t, api.Listener.Close())
+	var uploads sync.WaitGroup
+	for range 70 {
+		uploads.Go(func() {
+			_, err := client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new("bucket"), Key: new("key"), Body: strings.NewReader("object")})
+			assert.NoError(t, err)
+		})
+		time.Sleep(100 * time.Millisecond)
+	}
+	again, err := tls.Listen("tcp", api.Listener.Addr().String(), api.TLS)
+	require.NoError(t, err)
+	defer again.Close()
+	go func() { _ = http.Serve(again, api.Config.Handler) }()
+	uploads.Wait()
+	assert.Len(t, api.hits(), 70)
 }
 
 func TestS3ErrorsInsideA200(t *testing.T) {

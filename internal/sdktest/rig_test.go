@@ -3,7 +3,6 @@
 package sdktest_test
 
 import (
-	"bytes"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -25,7 +24,12 @@ import (
 
 const root = "../.."
 
-var caddyBinary string
+var (
+	caddyBinary string
+	// These are from before the environment is cleared.
+	goCommand, _ = exec.LookPath("go")
+	environment  = os.Environ()
+)
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "sdktest")
@@ -63,6 +67,13 @@ func (r recipe) with(t *testing.T, old, now string) recipe {
 // serve runs the recipe in a Caddy, and returns its URL. Its upstreams become the mocks, in turn.
 func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 	t.Helper()
+	url, _ := r.serveWith(t, caddyBinary, mocks...)
+	return url
+}
+
+// serveWith also returns a function that reads the log.
+func (r recipe) serveWith(t *testing.T, binary string, mocks ...*mock) (url string, log func() string) {
+	t.Helper()
 	dir, next := t.TempDir(), 0
 	site := regexp.MustCompile(`https://[\w.-]+`).ReplaceAllStringFunc(string(r), func(string) string {
 		next++
@@ -82,9 +93,15 @@ func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 	require.NoError(t, err)
 	defer socket.Close()
 
-	var output bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), caddyBinary, "run")
-	cmd.Dir, cmd.ExtraFiles, cmd.Stderr = dir, []*os.File{socket}, &output
+	output, err := os.Create(filepath.Join(dir, "log"))
+	require.NoError(t, err)
+	defer output.Close()
+	log = func() string {
+		text, _ := os.ReadFile(output.Name())
+		return string(text)
+	}
+	cmd := exec.CommandContext(t.Context(), binary, "run")
+	cmd.Dir, cmd.ExtraFiles, cmd.Stderr = dir, []*os.File{socket}, output
 	cmd.Env = []string{
 		"HOME=" + dir, "SSL_CERT_FILE=roots.pem",
 		"OPENAI_KEY=openai-key", "OPENAI_KEY_1=key-1", "OPENAI_KEY_2=key-2", "GROQ_KEY=groq-key", "GROQ_MODEL=groq-model",
@@ -93,11 +110,12 @@ func (r recipe) serve(t *testing.T, mocks ...*mock) string {
 	}
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() {
-		if _ = cmd.Wait(); t.Failed() {
-			t.Log(output.String())
+		_ = cmd.Wait()
+		if t.Failed() {
+			t.Log(log())
 		}
 	})
-	return "http://" + listener.Addr().String()
+	return "http://" + listener.Addr().String(), log
 }
 
 // mock is an API over HTTPS that answers with its steps in turn, and then with the last one again.

@@ -2,6 +2,7 @@ package durable_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/caddytest"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
+	"github.com/caddy-retry/caddy-retry/internal/storetest/postgres"
 )
 
 func TestTheDocumentedBackupEndsUnderLoadAndCanBeRestored(t *testing.T) {
@@ -44,6 +46,28 @@ func TestTheDocumentedBackupEndsUnderLoadAndCanBeRestored(t *testing.T) {
 		return restored.admin("POST", "/retry/queues/q/deliveries/"+before+"/redeliver").Status == 200
 	})
 	restored.await(before, "state", "delivered")
+	assert.Equal(t, "body", restored.Call("GET", "/?retry_response="+before).Body)
+}
+
+func TestADumpOfPostgreSQLCanBeRestoredInAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	at, backup, u := storetest.Postgres(t), storetest.Postgres(t), caddytest.StartUpstream(t, caddytest.Echo)
+	site := queueTo(u.Addr, "order_by {path}")
+	p := start(t, storeAt(at, "secret s"), site)
+	p.admin("POST", "/retry/queues/q/pause")
+	before := p.enqueue("/", "body")
+	dump := filepath.Join(t.TempDir(), "store.dump")
+	for _, command := range [][]string{{"pg_dump", "-Fc", "-f", dump, at.URL}, {"pg_restore", "-d", backup.URL, dump}} {
+		out, err := exec.CommandContext(t.Context(), postgres.Program(command[0]), command[1:]...).CombinedOutput()
+		require.NoError(t, err, string(out))
+	}
+	p.Stop()
+
+	restored := start(t, storeAt(backup, "secret s"), site)
+	after := restored.enqueue("/", "")
+	assert.Contains(t, restored.admin("POST", "/retry/queues/q/resume").Body, `"pending":2`)
+	restored.await(after, "state", "delivered")
+	assert.Equal(t, before, u.Hits("/")[0].Header.Get("Retry-Delivery-Id"))
 	assert.Equal(t, "body", restored.Call("GET", "/?retry_response="+before).Body)
 }
 

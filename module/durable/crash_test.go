@@ -1,6 +1,7 @@
 package durable_test
 
 import (
+	"encoding/base64"
 	"flag"
 	"fmt"
 	"hash/fnv"
@@ -25,7 +26,11 @@ var (
 	seed = flag.Uint64("seed", 1, "seed of TestCrashes")
 )
 
-const crashConcurrency = 4
+const (
+	crashConcurrency = 4
+	crashRate        = 1000 // It is not reached, but each attempt needs a place from the store.
+	crashSecret      = "whsec_c2lnbmluZw=="
+)
 
 // event is a request for the queue. Those of one sender are in order.
 type event struct{ sender, n int }
@@ -83,7 +88,8 @@ func (l *ledger) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusTooManyRequests)
 	case r.URL.Path == "/pay":
 		l.check(!l.charged[key], "the key %s was charged twice", key)
-		if l.charged[key] = true; fate == 1 {
+		l.charged[key] = true
+		if fate == 1 {
 			panic(http.ErrAbortHandler)
 		}
 		fmt.Fprint(w, "charge ", l.dice.Uint64())
@@ -93,6 +99,8 @@ func (l *ledger) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		var e event
 		_, _ = fmt.Sscan(key, &e.sender, &e.n)
 		l.check(string(body) == e.body(), "%v came with another body", e)
+		signed := mac("signing", r.Header.Get("Webhook-Id")+"."+r.Header.Get("Webhook-Timestamp")+"."+string(body))
+		l.check(r.Header.Get("Webhook-Signature") == "v1,"+base64.StdEncoding.EncodeToString(signed), "%v came with a wrong signature", e)
 		if r.Header.Get("Line") != "" {
 			l.check(e.n == l.latest[e.sender] || e.n == l.latest[e.sender]+1, "%v came after number %d", e, l.latest[e.sender])
 		}
@@ -112,8 +120,11 @@ func (l *ledger) post(path, body string, header ...string) caddytest.Reply {
 // send repeats each event until it has a 202, and never gets far ahead of the receiver. Odd senders ask for order.
 func (l *ledger) send(sender int) {
 	for e := (event{sender, 1}); !l.stop.Load(); {
-		header := []string{fmt.Sprint("Idempotency-Key: ", e.sender, " ", e.n), fmt.Sprint("Line: ", sender)}
-		reply := l.post("/", e.body(), header[:1+sender%2]...)
+		header := []string{
+			fmt.Sprint("Idempotency-Key: ", e.sender, " ", e.n), fmt.Sprintf("X-Hub-Signature-256: sha256=%x", mac("proof", e.body())),
+			fmt.Sprint("Sender: ", sender), fmt.Sprint("Line: ", sender),
+		}
+		reply := l.post("/", e.body(), header[:3+sender%2]...)
 		l.mu.Lock()
 		l.check(reply.Err != nil || reply.Status == 202, "%v got %s", e, summary(reply))
 		if reply.Status == 202 {
@@ -152,9 +163,11 @@ func TestCrashes(t *testing.T) {
 		}
 		listener := caddytest.Listen(t)
 		caddytest.Serve(t, listener, l)
-		upstream := lines("%s {; header_up Process {env.PROCESS}; transport retry; }", listener.Addr())
+		upstream := lines("%s {; header_up Process {env.PROCESS}; transport retry {; credentials {; key a a; key b b; }; limit {; rate %d/s; shared; }; }; }",
+			listener.Addr(), crashRate)
 		site := lines("handle /pay {; %s; }", dedupeTo(upstream, "max_wait 500ms")) +
-			queueTo(upstream, fmt.Sprint("order_by {header.Line}; max_delay 100ms; concurrency ", crashConcurrency))
+			queueTo(upstream, fmt.Sprint("order_by {header.Line}; max_delay 100ms; concurrency ", crashConcurrency,
+				"; verify github proof; unique_by {header.Idempotency-Key}; sign ", crashSecret, "; group_by {header.Sender}; label sender {header.Sender}"))
 
 		names, killed, started := make([]string, len(l.instances)), map[string]bool{}, 0
 		launch := func(i int) {
@@ -191,6 +204,8 @@ func TestCrashes(t *testing.T) {
 		eventually(t, "the queue is empty", func() bool {
 			return gjson.Get(l.instances[0].Load().Ask("/retry/queues"), "0.[pending,delivering,dead]").Raw == "[0,0,0]"
 		})
+
+		assert.NotEmpty(t, l.instances[0].Load().listed("label=sender:1&group=1&state=delivered"))
 
 		l.mu.Lock()
 		defer l.mu.Unlock()

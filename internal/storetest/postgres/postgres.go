@@ -31,6 +31,9 @@ func initdb() string {
 // Installed reports whether Start can work.
 func Installed() bool { return initdb() != "" }
 
+// Program is the path of one of the server's own programs.
+func Program(name string) string { return filepath.Join(filepath.Dir(initdb()), name) }
+
 // Start returns once a new server accepts connections.
 func Start() (*Server, error) {
 	dir, err := os.MkdirTemp("", "postgres")
@@ -95,7 +98,7 @@ func (s *Server) Remove() {
 }
 
 func (s *Server) run(program string, args ...string) error {
-	cmd := exec.Command(filepath.Join(filepath.Dir(initdb()), program), append([]string{"-D", "data"}, args...)...)
+	cmd := exec.Command(Program(program), append([]string{"-D", "data"}, args...)...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, &syscall.SysProcAttr{Credential: s.owner}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", program, err, out)

@@ -22,6 +22,7 @@ type Account struct {
 	tokens   tokens
 	session  session
 	held     [maxSteps]time.Duration // how much of each control's max_wait it has used
+	charges  [maxSteps]time.Duration // of the retry that was last reserved
 	vacancy  []pass                  // of a probe for "no upstream" that has found one, and so ends with the attempt there
 
 	// These are of the latest attempt.
@@ -49,7 +50,7 @@ type Forecast struct {
 	Refusal  policy.Reason // empty if it may go
 	Down     bool          // the upstream is in an outage
 
-	charges [maxSteps]time.Duration // what the backoff takes from each max_wait
+	charges [maxSteps]time.Duration // the most that the backoff takes from each max_wait
 }
 
 // Forecast changes nothing. It is for a retry that first sleeps for backoff, and may not start after latest, unless that is zero.
@@ -118,10 +119,15 @@ func (a *Account) Reserve(address string, f Forecast) bool {
 	if a.pays(address, f) && !a.tokens.pay(address) {
 		return false
 	}
-	for i, charge := range f.charges {
-		a.held[i] += charge
-	}
+	a.charges = f.charges
 	return true
+}
+
+// Sleep says how long the backoff of that retry has come out, with its jitter.
+func (a *Account) Sleep(backoff time.Duration) {
+	for i, charge := range a.charges {
+		a.held[i] += min(charge, backoff)
+	}
 }
 
 // Move charges the upstream that a retry has come to, in place of the one that was planned.

@@ -27,7 +27,7 @@ func (b *Breaker) gateAt(at Place) *gate.Gate { return b.ensure(gateKey{upstream
 // treat bounds the probes that cost no attempt, which could otherwise go on for ever.
 func (*Breaker) treat(r plannedRetry, o gate.Outlook) treatment {
 	if o.State == load.Open && r.spared {
-		return treatment{charge: r.backoff, refuse: r.waitLeft <= 0}
+		return treatment{charge: gate.Never, refuse: r.waitLeft <= 0}
 	}
 	return treatment{}
 }

@@ -68,7 +68,7 @@ type treatment struct {
 	noWait   bool          // the gate will be free by then, though it is not now
 	refuse   bool          // whatever the outlook
 	startsIn time.Duration // max_wait runs only after this much of the backoff
-	charge   time.Duration // this much of the backoff counts toward max_wait
+	charge   time.Duration // up to this much of the backoff counts toward max_wait
 }
 
 // cover says which retries cost no budget, because a control bounds their load.
