@@ -34,6 +34,7 @@ func (r *reader) openStore(t *testing.T, block string) {
 		}
 		c := caddytest.Start(t, caddytest.Config{Global: block[len("{") : len(block)-len("}\n")], Site: storingSite, Dir: r.dir, Env: env})
 		assert.Equal(t, "delivered", c.Call(http.MethodPost, "/").Body)
+		c.Stop()
 	})
 }
 

@@ -68,7 +68,7 @@ func TestEveryExampleRuns(t *testing.T) {
 			r.saveKeys(t, "secret")
 			runners := map[string]func(*testing.T, string){
 				"caddyfile": r.serve, "json": r.validate, "yaml": r.savePolicy, "console": r.typeIn, "sh": checkBuildCommands,
-				"text": r.saveKeys,
+				"text": r.saveKeys, "ini": runUnit, "dockerfile": checkDockerfile,
 			}
 			for _, block := range fence.FindAllStringSubmatch(read(t, page), -1) {
 				require.Contains(t, runners, block[1], "nothing runs this kind of example")
@@ -141,6 +141,10 @@ func (r *reader) typeIn(t *testing.T, session string) {
 		}
 		if args[0] == "retry-status" || args[0] == "retry-switch" || args[0] == "retry-queue" || args[0] == "retry-keys" {
 			args = append(args, "--address", r.caddy.Admin)
+		}
+		if args[0] == "retry-store" {
+			t.Run("retry-store", func(t *testing.T) { r.copyStore(t, args) })
+			continue
 		}
 		out := caddytest.Run(t, r.dir, args...)
 		assert.Zero(t, out.Exit, "%s\n%s", command, out.Stderr)

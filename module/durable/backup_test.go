@@ -21,7 +21,7 @@ import (
 
 func TestTheDocumentedBackupEndsUnderLoadAndCanBeRestored(t *testing.T) {
 	t.Parallel()
-	docs, err := os.ReadFile("../../docs/store.md")
+	docs, err := os.ReadFile("../../docs/running.md")
 	require.NoError(t, err)
 	statement := regexp.MustCompile(`sqlite3 store.db "(.+?)"`).FindSubmatch(docs)[1]
 

@@ -32,7 +32,10 @@ func initdb() string {
 func Installed() bool { return initdb() != "" }
 
 // Program is the path of one of the server's own programs.
-func Program(name string) string { return filepath.Join(filepath.Dir(initdb()), name) }
+func Program(name string) string {
+	path, _ := filepath.EvalSymlinks(initdb()) // Only some of them may be linked into the PATH.
+	return filepath.Join(filepath.Dir(path), name)
+}
 
 // Start returns once a new server accepts connections.
 func Start() (*Server, error) {
