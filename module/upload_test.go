@@ -39,7 +39,8 @@ func TestAnEarlyOutcomeReachesAClientThatWritesItsWholeBodyFirst(t *testing.T) {
 	for i := range 16 {
 		status, head, pieces := []int{413, 502}[i%2], "Content-Length: 98304", make([]string, 12)
 		for n := range pieces {
-			if pieces[n] = piece; i%4 < 2 {
+			pieces[n] = piece
+			if i%4 < 2 {
 				head, pieces[n] = "Transfer-Encoding: chunked", "2000\r\n"+piece+"\r\n"
 			}
 		}

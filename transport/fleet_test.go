@@ -29,7 +29,7 @@ type testFleet struct {
 	takes     time.Duration // an attempt
 
 	mu              sync.Mutex
-	holdings        map[fleet.Quota]map[string]fleet.Holding
+	holdings        map[fleet.Scope]map[string]fleet.Holding
 	exchanges       int
 	hits            []hitFrom
 	open, mostOpen  int
@@ -51,7 +51,7 @@ type member struct {
 }
 
 func newFleet(t *testing.T, size int, c transport.LimitConfig) *testFleet {
-	f := &testFleet{t: t, began: time.Now(), roundTrip: 2 * ms, takes: 20 * ms, holdings: map[fleet.Quota]map[string]fleet.Holding{}}
+	f := &testFleet{t: t, began: time.Now(), roundTrip: 2 * ms, takes: 20 * ms, holdings: map[fleet.Scope]map[string]fleet.Holding{}}
 	for i := range size {
 		m := &member{of: f, holders: map[string]bool{}}
 		c.Ledger = m
@@ -93,11 +93,12 @@ func (f *testFleet) upstream(instance int) answer {
 
 func (m *member) Instances() int { return len(m.of.instances) }
 
-func (m *member) Exchange(ctx context.Context, size fleet.Size, claims []fleet.Claim) (grants []fleet.Grant, err error) {
+func (m *member) Exchange(ctx context.Context, size fleet.Capacity, claims []fleet.Claim) (grants []fleet.LimitGrant, err error) {
 	f, stuck := m.of, false
 	time.Sleep(f.roundTrip / 2)
 	f.change(func() {
-		switch stuck = f.isStuck; {
+		stuck = f.isStuck
+		switch {
 		case m.dead:
 			err = fleet.ErrClosed
 		case f.isAway || stuck:
@@ -105,10 +106,10 @@ func (m *member) Exchange(ctx context.Context, size fleet.Size, claims []fleet.C
 		default:
 			f.exchanges++
 			for _, c := range claims {
-				if f.holdings[c.Quota] == nil {
-					f.holdings[c.Quota] = map[string]fleet.Holding{}
+				if f.holdings[c.Scope] == nil {
+					f.holdings[c.Scope] = map[string]fleet.Holding{}
 				}
-				grants, m.holders[c.Holder] = append(grants, fleet.Decide(time.Now(), size, len(f.instances), f.holdings[c.Quota], c)), true
+				grants, m.holders[c.Holder] = append(grants, fleet.Decide(time.Now(), size, len(f.instances), f.holdings[c.Scope], c)), true
 			}
 		}
 	})
@@ -119,7 +120,7 @@ func (m *member) Exchange(ctx context.Context, size fleet.Size, claims []fleet.C
 	return grants, err
 }
 
-func (m *member) Uses(context.Context) (all []fleet.Use, _ error) {
+func (m *member) Uses(context.Context) (all []fleet.Usage, _ error) {
 	m.of.change(func() {
 		for _, ofQuota := range m.of.holdings {
 			for holder, h := range ofQuota {
@@ -406,7 +407,8 @@ func TestWhatADeadInstanceHeldComesFree(t *testing.T) {
 		time.Sleep(11 * time.Minute)
 		var admitted atomic.Int32
 		spaced(100, ms, func(int) (g got) {
-			if g = f.get(1); g.status == 200 {
+			g = f.get(1)
+			if g.status == 200 {
 				admitted.Add(1)
 			}
 			return g

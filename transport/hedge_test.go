@@ -83,7 +83,8 @@ func TestHedgingCutsASlowTailForFewExtraHits(t *testing.T) {
 			random := rand.New(rand.NewPCG(3, 4))
 			answers := make([]answer, 4000)
 			for i := range answers {
-				if answers[i] = after(5*ms+time.Duration(random.Int64N(int64(10*ms))), ok); random.Float64() < 0.03 {
+				answers[i] = after(5*ms+time.Duration(random.Int64N(int64(10*ms))), ok)
+				if random.Float64() < 0.03 {
 					answers[i] = after(time.Second, ok)
 				}
 			}

@@ -57,7 +57,8 @@ func (a answer) RoundTrip(req *http.Request) (*http.Response, error) {
 // response takes its header as "Name: value" lines.
 func response(status int, body io.Reader, length int64, lines ...string) *http.Response {
 	res := &http.Response{StatusCode: status, ProtoMajor: 2, Header: http.Header{}, ContentLength: length}
-	if res.Body, _ = body.(io.ReadCloser); res.Body == nil {
+	res.Body, _ = body.(io.ReadCloser)
+	if res.Body == nil {
 		res.Body = io.NopCloser(body)
 	}
 	for _, line := range lines {

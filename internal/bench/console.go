@@ -24,9 +24,7 @@ const (
 
 const consoleConfig = `{
 	admin off
-	auto_https off
-	persist_config off
-	default_bind 127.0.0.1
+	` + localOnly + `
 	retry_store %s
 	log {
 		level error

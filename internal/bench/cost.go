@@ -27,7 +27,7 @@ func (b *bench) sitesOf(ctx context.Context, routes ...string) (*process, []stri
 	if err != nil {
 		return nil, nil, err
 	}
-	text := []string{"{\nadmin off\nauto_https off\npersist_config off\ndefault_bind 127.0.0.1\n}"}
+	text := []string{"{\nadmin off\n" + localOnly + "\n}"}
 	for i, directives := range routes {
 		text = append(text, fmt.Sprintf("http://%s {\n%s\n}", addresses[i], directives))
 	}

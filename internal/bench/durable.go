@@ -69,9 +69,7 @@ func (b *bench) onStore(ctx context.Context, name, store string, tables durableT
 	}
 	p, err := launch(ctx, []string{b.caddy, "run"}, "Caddyfile", fmt.Sprintf(`{
 		admin off
-		auto_https off
-		persist_config off
-		default_bind 127.0.0.1
+	`+localOnly+`
 		retry_store %s
 	}
 	http://%s {

@@ -8,9 +8,7 @@ import (
 
 const fleetConfig = `{
 	admin off
-	auto_https off
-	persist_config off
-	default_bind 127.0.0.1
+	` + localOnly + `
 	retry_store %s
 }
 http://%s {

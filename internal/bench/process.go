@@ -113,3 +113,6 @@ func procField(path, name string) string {
 	}
 	return ""
 }
+
+// localOnly is the global options that keep a Caddy on loopback, and away from the user's own data.
+const localOnly = "auto_https off\npersist_config off\ndefault_bind 127.0.0.1"

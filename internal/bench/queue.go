@@ -11,9 +11,7 @@ import (
 
 const harderConfig = `{
 	admin %s
-	auto_https off
-	persist_config off
-	default_bind 127.0.0.1
+	` + localOnly + `
 	retry_store %s
 	log {
 		level error

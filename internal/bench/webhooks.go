@@ -18,9 +18,7 @@ const (
 
 const webhooksConfig = `{
 	admin off
-	auto_https off
-	persist_config off
-	default_bind 127.0.0.1
+	` + localOnly + `
 	retry_store %s
 	log {
 		level error

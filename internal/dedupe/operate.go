@@ -11,7 +11,8 @@ import (
 // It returns the state that the key had, which is empty if there was none.
 func (k *Keys) Free(name, id string, states ...State) (state State, err error) {
 	err = k.store.Write(func(tx *store.Tx) (err error) {
-		if state, err = lockKey(tx, name, id); err != nil || !slices.Contains(states, state) {
+		state, err = lockKey(tx, name, id)
+		if err != nil || !slices.Contains(states, state) {
 			return err
 		}
 		return tx.Exec(`DELETE FROM retry_keys WHERE id = $1`, id)
@@ -28,7 +29,8 @@ func (k *Keys) Settle(ctx context.Context, name, id string, answer *store.Respon
 	}
 	defer staged.Discard()
 	err = k.store.Write(func(tx *store.Tx) (err error) {
-		if state, err = lockKey(tx, name, id); err != nil || state != Unknown {
+		state, err = lockKey(tx, name, id)
+		if err != nil || state != Unknown {
 			return err
 		}
 		sealed, err := staged.Seal(id)

@@ -20,21 +20,21 @@ var ErrClosed = errors.New("the store is not open")
 // Ledger is the record of one limit that all instances share.
 type Ledger interface {
 	// Exchange answers each claim, in one transaction.
-	Exchange(context.Context, Size, []Claim) ([]Grant, error)
+	Exchange(context.Context, Capacity, []Claim) ([]LimitGrant, error)
 	// Uses lists what the holders have last said that they use.
-	Uses(context.Context) ([]Use, error)
+	Uses(context.Context) ([]Usage, error)
 	// Instances is how many were alive, this one included, when the store was last heard from.
 	Instances() int
 }
 
-// Size is a limit. Zero leaves out its places or its slots.
-type Size struct {
+// Capacity is a limit. Zero leaves out its places or its slots.
+type Capacity struct {
 	Places, Slots int
 	Window        time.Duration
 }
 
-// Quota is what a limit is counted for.
-type Quota struct {
+// Scope is what a limit is counted for.
+type Scope struct {
 	Upstream string `json:"upstream"`
 	KeyHash  string `json:"key_hash,omitempty"`
 }
@@ -47,7 +47,7 @@ type Departure struct {
 
 // Claim is what one instance uses and wants of one quota.
 type Claim struct {
-	Quota
+	Scope
 	Holder        string // It is unique, and the same in all claims that concern the same attempts.
 	Places, Slots Demand
 	Departures    []Departure // of its attempts that are in the window, the earliest first
@@ -65,8 +65,8 @@ type Demand struct {
 	Pressed bool
 }
 
-// Grant is the answer to a claim.
-type Grant struct {
+// LimitGrant is the answer to a claim.
+type LimitGrant struct {
 	Places, Slots Portion
 	Others        []Departure // of the other holders' attempts, the earliest first
 }
@@ -78,9 +78,9 @@ type Portion struct {
 	Held    int // is how many the others cannot have. It exceeds Allowed while the holder has some to give back.
 }
 
-// Use is one holder's attempts.
-type Use struct {
-	Quota
+// Usage is one holder's attempts.
+type Usage struct {
+	Scope
 	Holder             string
 	InWindow, InFlight int
 }

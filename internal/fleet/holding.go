@@ -11,7 +11,7 @@ const needLasts = time.Second
 
 // Holding is what the ledger stores of one holder. Its JSON is a stored format.
 type Holding struct {
-	Quota
+	Scope
 	At         time.Time   `json:"at"` // of the claim, by the ledger's clock
 	Until      time.Time   `json:"-"`  // No attempt starts under it after this.
 	Places     Stake       `json:"places"`
@@ -78,8 +78,8 @@ func (h Holding) departuresAt(now time.Time) (coming []Departure) {
 }
 
 // UseAt is what is left of the use that the holder has reported.
-func (h Holding) UseAt(now time.Time, holder string) Use {
-	use := Use{Quota: h.Quota, Holder: holder}
+func (h Holding) UseAt(now time.Time, holder string) Usage {
+	use := Usage{Scope: h.Scope, Holder: holder}
 	for _, d := range h.departuresAt(now) {
 		use.InWindow += d.N
 	}
@@ -90,7 +90,7 @@ func (h Holding) UseAt(now time.Time, holder string) Use {
 }
 
 // Expires is when the holding may be forgotten. A holder with attempts in flight renews it long before.
-func (h Holding) Expires(size Size) time.Time {
+func (h Holding) Expires(size Capacity) time.Time {
 	if h.Slots.Held > 0 {
 		return h.Until.Add(max(size.Window, time.Minute))
 	}
@@ -98,8 +98,8 @@ func (h Holding) Expires(size Size) time.Time {
 }
 
 // Decide answers a claim, given the holdings of its quota by their holders. It records the answer among them.
-func Decide(now time.Time, size Size, instances int, holdings map[string]Holding, c Claim) Grant {
-	var grant Grant
+func Decide(now time.Time, size Capacity, instances int, holdings map[string]Holding, c Claim) LimitGrant {
+	var grant LimitGrant
 	places, slots := division{now: now, size: size.Places, instances: instances}, division{now: now, size: size.Slots, instances: instances}
 	for holder, h := range holdings {
 		if holder != c.Holder {
@@ -113,7 +113,7 @@ func Decide(now time.Time, size Size, instances int, holdings map[string]Holding
 
 	before := holdings[c.Holder]
 	before.Places.holder, before.Slots.holder = c.Holder, c.Holder
-	mine := Holding{Quota: c.Quota, At: now, Until: now.Add(Validity), Departures: c.Departures, InFlight: c.InFlight, Alive: true}
+	mine := Holding{Scope: c.Scope, At: now, Until: now.Add(Validity), Departures: c.Departures, InFlight: c.InFlight, Alive: true}
 	if c.Last {
 		mine.Until = now
 	}

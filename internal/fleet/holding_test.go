@@ -24,7 +24,7 @@ func TestAHoldingThatWasStoredKeepsItsMeaning(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(`{"upstream": "a:1", "key_hash": "ff", "at": "2026-01-01T12:00:00Z", "in_flight": 1,
 		"places": {"held": 3, "need": 4, "turn_at": "2026-01-01T12:00:00Z"}, "slots": {"held": 2, "need": 1}, "departures": [{"after": 5000000000, "n": 3}]}`), &h))
 	assert.Equal(t, Holding{
-		Quota: Quota{"a:1", "ff"}, At: noon, InFlight: 1, Places: Stake{Held: 3, Need: 4, TurnAt: noon}, Slots: Stake{Held: 2, Need: 1}, Departures: []Departure{{5 * time.Second, 3}},
+		Scope: Scope{"a:1", "ff"}, At: noon, InFlight: 1, Places: Stake{Held: 3, Need: 4, TurnAt: noon}, Slots: Stake{Held: 2, Need: 1}, Departures: []Departure{{5 * time.Second, 3}},
 	}, h)
 }
 
@@ -32,7 +32,7 @@ func TestTheLargestLimitIsDividedToo(t *testing.T) {
 	holdings := map[string]Holding{}
 	for range 2 {
 		for _, holder := range []string{"a", "b", "c", "d"} {
-			Decide(noon, Size{Slots: 1e9}, 4, holdings, Claim{Holder: holder, Slots: Demand{Need: 1e9}})
+			Decide(noon, Capacity{Slots: 1e9}, 4, holdings, Claim{Holder: holder, Slots: Demand{Need: 1e9}})
 		}
 	}
 	for _, h := range holdings {

@@ -25,10 +25,10 @@ const (
 var Actions = []Action{Redeliver, Cancel, Purge}
 
 // changer changes those of some deliveries that its search still selects, and returns how many. Their lines are locked.
-type changer func(e *Engine, tx *store.Tx, s *search, batch []int64) (int, error)
+type changer func(e *Engine, tx *store.Tx, s *deliverySearch, batch []int64) (int, error)
 
 // bulkOf says how an action is done. Those that end deliveries start with the newest, or the end of one would let the next in its line be sent.
-func bulkOf(action Action, queue string, f Filter) (*search, changer) {
+func bulkOf(action Action, queue string, f Filter) (*deliverySearch, changer) {
 	switch action {
 	case Cancel:
 		return newSearch(queue, f, []State{Pending, Delivering, Dead}, Cursor{NewestFirst: true}), (*Engine).cancelBatch
@@ -72,7 +72,7 @@ func (e *Engine) Apply(ctx context.Context, action Action, queue string, f Filte
 }
 
 // eachFound takes many at a time, since each search reads to their end the states in which it finds too few.
-func (e *Engine) eachFound(ctx context.Context, s *search, use func(found []int64) error) error {
+func (e *Engine) eachFound(ctx context.Context, s *deliverySearch, use func(found []int64) error) error {
 	const most = 100_000
 	var newest int64
 	err := e.store.Read(func(tx *store.Tx) error {
@@ -93,7 +93,7 @@ func (e *Engine) eachFound(ctx context.Context, s *search, use func(found []int6
 	return err
 }
 
-func (e *Engine) changeFound(ctx context.Context, s *search, change changer) (n int, err error) {
+func (e *Engine) changeFound(ctx context.Context, s *deliverySearch, change changer) (n int, err error) {
 	stopped := func() error {
 		if e.running.Err() != nil {
 			return ErrStopping
@@ -132,7 +132,7 @@ func lockLines(tx *store.Tx, batch []int64) error {
 }
 
 // changeEach is for the changes that need a delivery's record.
-func changeEach(tx *store.Tx, s *search, batch []int64, change func(*store.Tx, *Delivery) error) (int, error) {
+func changeEach(tx *store.Tx, s *deliverySearch, batch []int64, change func(*store.Tx, *Delivery) error) (int, error) {
 	found, err := s.read(tx, batch, tx.ForUpdate())
 	for i := 0; i < len(found) && err == nil; i++ {
 		err = change(tx, found[i])
@@ -140,11 +140,11 @@ func changeEach(tx *store.Tx, s *search, batch []int64, change func(*store.Tx, *
 	return len(found), err
 }
 
-func (e *Engine) restartBatch(tx *store.Tx, s *search, batch []int64) (int, error) {
+func (e *Engine) restartBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	return changeEach(tx, s, batch, e.revive)
 }
 
-func (e *Engine) cancelBatch(tx *store.Tx, s *search, batch []int64) (int, error) {
+func (e *Engine) cancelBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	return changeEach(tx, s, batch, func(tx *store.Tx, d *Delivery) error {
 		if !d.State.Ended() {
 			tx.AfterCommit(func() { e.store.Announce(d.ID) })
@@ -154,7 +154,7 @@ func (e *Engine) cancelBatch(tx *store.Tx, s *search, batch []int64) (int, error
 }
 
 // reviveBatch is revive for deliveries that have ended, in a few statements for all of them.
-func (e *Engine) reviveBatch(tx *store.Tx, s *search, batch []int64) (int, error) {
+func (e *Engine) reviveBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	now, groups := e.store.Now().UnixMilli(), map[string]bool{}
 	args := store.Arguments{now}
 	statement := `UPDATE retry_deliveries AS d SET state = 'pending', attempts = 0, in_line = line IS NOT NULL, ended_at = NULL, expires_at = NULL,

@@ -125,9 +125,10 @@ func some[T any](value T) sql.Null[T] { return sql.Null[T]{V: value, Valid: true
 const columns = ` seq, id, queue, state, line, in_line, group_name, hold, job, instance, claim, due_at,
 	attempts, coalesce(record, ''), coalesce(CAST(accepted_at AS BIGINT), 0), CAST(ended_at AS BIGINT), CAST(expires_at AS BIGINT) `
 
-// following selects the deliveries of queue $1 in state $2 that come after seq $3. Given plain equalities and
-// ORDER BY seq, PostgreSQL may walk the primary key instead, through all that were delivered long ago.
-const following = ` FROM retry_deliveries WHERE queue = $1 AND (state, seq) > ($2, $3) AND state <= $2 `
+// following selects the deliveries of queue $1 in state $2 that come after seq $3.
+func following(tx *store.Tx) string {
+	return ` FROM retry_deliveries WHERE queue = $1 AND ` + tx.Stretch("state", "$2", "$3", "9223372036854775807") + ` `
+}
 
 // deliveries runs a statement that gives those columns.
 func deliveries(tx *store.Tx, statement string, args ...any) (found []*Delivery, err error) {

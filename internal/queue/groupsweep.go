@@ -37,7 +37,7 @@ func (s *groupSweeper) endPaused(q *Queue) error {
 	for after := int64(0); e.running.Err() == nil; {
 		var found []*Delivery
 		err := e.store.Read(func(tx *store.Tx) (err error) {
-			found, err = deliveries(tx, `SELECT`+columns+following+`AND `+pausedBefore("$4")+` ORDER BY state, seq LIMIT 100`, q.Name, string(Pending), after, before)
+			found, err = deliveries(tx, `SELECT`+columns+following(tx)+`AND `+pausedBefore("$4")+` ORDER BY state, seq LIMIT 100`, q.Name, string(Pending), after, before)
 			return err
 		})
 		for i := 0; i < len(found) && err == nil && e.running.Err() == nil; i++ {

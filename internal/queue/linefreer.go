@@ -26,7 +26,7 @@ func (f *lineFreer) run() {
 func (f *lineFreer) free(q *Queue) error {
 	holding := newSearch(q.Name, Filter{}, []State{Dead}, Cursor{})
 	holding.also = ` AND expires_at IS NULL`
-	_, err := f.engine.changeFound(f.engine.running, holding, func(e *Engine, tx *store.Tx, s *search, batch []int64) (int, error) {
+	_, err := f.engine.changeFound(f.engine.running, holding, func(e *Engine, tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 		return changeEach(tx, s, batch, func(tx *store.Tx, d *Delivery) error { return e.retire(tx, d, q.KeepDead) })
 	})
 	return err

@@ -48,9 +48,9 @@ func (e *Engine) List(ctx context.Context, queue string, f Filter, from Cursor) 
 	return page, next, err
 }
 
-// search goes once through the deliveries that a filter selects. It walks the index of one label and looks each delivery up,
+// deliverySearch goes once through the deliveries that a filter selects. It walks the index of one label and looks each delivery up,
 // or else the index of states, which has enough of each delivery to pass over nearly all that do not fit.
-type search struct {
+type deliverySearch struct {
 	queue  string
 	filter Filter
 	states []State
@@ -64,8 +64,8 @@ type search struct {
 }
 
 // newSearch takes the states that are of interest, which the filter may narrow.
-func newSearch(queue string, f Filter, states []State, from Cursor) *search {
-	s := &search{queue: queue, filter: f, newestFirst: from.NewestFirst, below: math.MaxInt64}
+func newSearch(queue string, f Filter, states []State, from Cursor) *deliverySearch {
+	s := &deliverySearch{queue: queue, filter: f, newestFirst: from.NewestFirst, below: math.MaxInt64}
 	s.states = slices.DeleteFunc(slices.Clone(states), func(state State) bool { return f.State != "" && f.State != state })
 	s.labels = labelIDs(queue, *cmp.Or(f.Group, new("")), f.Labels)
 	if from.After > 0 {
@@ -74,7 +74,7 @@ func newSearch(queue string, f Filter, states []State, from Cursor) *search {
 	return s
 }
 
-func (s *search) pass(seq int64) {
+func (s *deliverySearch) pass(seq int64) {
 	if s.newestFirst {
 		s.below = seq
 	} else {
@@ -82,7 +82,7 @@ func (s *search) pass(seq int64) {
 	}
 }
 
-func (s *search) compare(a, b int64) int {
+func (s *deliverySearch) compare(a, b int64) int {
 	if s.newestFirst {
 		return cmp.Compare(b, a)
 	}
@@ -90,7 +90,7 @@ func (s *search) compare(a, b int64) int {
 }
 
 // next returns the seq of up to so many deliveries, and moves past them.
-func (s *search) next(tx *store.Tx, most int) ([]int64, error) {
+func (s *deliverySearch) next(tx *store.Tx, most int) ([]int64, error) {
 	if len(s.states) == 0 {
 		return nil, nil
 	}
@@ -116,7 +116,7 @@ func (s *search) next(tx *store.Tx, most int) ([]int64, error) {
 
 // plan has the search walk the rarest label, if that is rare. To look a delivery up takes some thirty times as long as to pass it in an index.
 // Neither database could choose: SQLite has no statistics, and PostgreSQL's are not about one value.
-func (s *search) plan(tx *store.Tx) error {
+func (s *deliverySearch) plan(tx *store.Tx) error {
 	const rare = 10_000
 	fewest := int64(rare)
 	for i := 0; i < len(s.labels) && !s.planned; i++ {
@@ -134,7 +134,7 @@ func (s *search) plan(tx *store.Tx) error {
 }
 
 // walkStates is one statement for all of them, so that a delivery that changes its state meanwhile is found just once.
-func (s *search) walkStates(tx *store.Tx, args *store.Arguments, most int, conditions string) string {
+func (s *deliverySearch) walkStates(tx *store.Tx, args *store.Arguments, most int, conditions string) string {
 	var parts []string
 	conditions = `queue = ` + args.Add(s.queue) + conditions
 	for _, state := range s.states { // The index is in order only within a state.
@@ -144,7 +144,7 @@ func (s *search) walkStates(tx *store.Tx, args *store.Arguments, most int, condi
 }
 
 // walk selects from an index that is in the order of a column and then of seq.
-func (s *search) walk(tx *store.Tx, args *store.Arguments, table, column string, value any, most int, conditions string) string {
+func (s *deliverySearch) walk(tx *store.Tx, args *store.Arguments, table, column string, value any, most int, conditions string) string {
 	direction := ""
 	if s.newestFirst {
 		direction = " DESC"
@@ -153,7 +153,7 @@ func (s *search) walk(tx *store.Tx, args *store.Arguments, table, column string,
 		` AND ` + conditions + ` ORDER BY ` + column + direction + `, seq` + direction + ` LIMIT ` + args.Add(most) + ` + 0`
 }
 
-func (s *search) inStates(tx *store.Tx, args *store.Arguments) string {
+func (s *deliverySearch) inStates(tx *store.Tx, args *store.Arguments) string {
 	names := make([]string, len(s.states))
 	for i, state := range s.states {
 		names[i] = string(state)
@@ -162,7 +162,7 @@ func (s *search) inStates(tx *store.Tx, args *store.Arguments) string {
 }
 
 // conditions are the filter's time and group, and these labels, for a delivery d. Each starts with AND.
-func (s *search) conditions(args *store.Arguments, labels []int64) (text string) {
+func (s *deliverySearch) conditions(args *store.Arguments, labels []int64) (text string) {
 	f := s.filter
 	if !f.Since.IsZero() {
 		text += ` AND coalesce(ended_at, accepted_at) >= ` + args.Add(f.Since.UnixMilli())
@@ -185,12 +185,12 @@ func (s *search) conditions(args *store.Arguments, labels []int64) (text string)
 
 // stillSelected is the condition for those of some deliveries d that the search has found, and would find again.
 // It leaves out the labels, which never change. The cast keeps both databases on the primary key.
-func (s *search) stillSelected(tx *store.Tx, args *store.Arguments, found []int64) string {
+func (s *deliverySearch) stillSelected(tx *store.Tx, args *store.Arguments, found []int64) string {
 	return `seq` + tx.OneOf(args.Add(found)) + `AND CAST(` + s.inStates(tx, args) + s.conditions(args, nil) + s.also + ` AS INTEGER) = 1`
 }
 
 // read returns those deliveries, in the search's order. locking ends its SELECT.
-func (s *search) read(tx *store.Tx, found []int64, locking string) ([]*Delivery, error) {
+func (s *deliverySearch) read(tx *store.Tx, found []int64, locking string) ([]*Delivery, error) {
 	var args store.Arguments
 	query := `SELECT` + columns + `FROM retry_deliveries d WHERE ` + s.stillSelected(tx, &args, found) + ` ORDER BY seq` + locking
 	all, err := deliveries(tx, query, args...)

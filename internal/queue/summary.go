@@ -74,7 +74,7 @@ func (all summaries) addOldest(tx *store.Tx, now time.Time) error {
 		}
 		for _, state := range []State{Pending, Delivering} {
 			acceptedAt := now.UnixMilli()
-			if _, err := tx.Get([]any{&acceptedAt}, `SELECT accepted_at`+following+`ORDER BY state, seq LIMIT 1`, s.Name, string(state), 0); err != nil {
+			if _, err := tx.Get([]any{&acceptedAt}, `SELECT accepted_at`+following(tx)+`ORDER BY state, seq LIMIT 1`, s.Name, string(state), 0); err != nil {
 				return err
 			}
 			s.Oldest = max(s.Oldest, now.Sub(time.UnixMilli(acceptedAt)))

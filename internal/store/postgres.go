@@ -112,13 +112,13 @@ func (db *postgres) run(ctx context.Context, m mode, change func(*Tx) error) (er
 	on := func(s session) error { return change(&Tx{ctx: ctx, session: s, dialect: &postgresDialect}) }
 	switch m {
 	case reading:
-		err = on(poolSession{db.readers})
+		err = on(autocommitSession{db.readers})
 	case transaction:
 		err = inTransaction(ctx, db.writers, on)
 	case oneStatement:
-		err = on(poolSession{db.writers})
+		err = on(autocommitSession{db.writers})
 	case heartbeat:
-		err = on(poolSession{db.heartbeats})
+		err = on(autocommitSession{db.heartbeats})
 	}
 	if sqlState(err) == readOnlyTransaction {
 		db.resets.Do(db.dropSessions)

@@ -10,15 +10,15 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// poolSession runs each statement by itself.
-type poolSession struct{ pool *pgxpool.Pool }
+// autocommitSession runs each statement by itself.
+type autocommitSession struct{ pool *pgxpool.Pool }
 
-func (s poolSession) exec(ctx context.Context, statement string, args []any) (int64, error) {
+func (s autocommitSession) exec(ctx context.Context, statement string, args []any) (int64, error) {
 	tag, err := s.pool.Exec(ctx, statement, args...)
 	return tag.RowsAffected(), err
 }
 
-func (s poolSession) query(ctx context.Context, statement string, args []any, each func(Row) error) error {
+func (s autocommitSession) query(ctx context.Context, statement string, args []any, each func(Row) error) error {
 	rows, err := s.pool.Query(ctx, statement, args...)
 	if err != nil {
 		return err

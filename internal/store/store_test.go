@@ -64,7 +64,10 @@ func TestInstancesMayStartAtOnce(t *testing.T) {
 }
 
 func TestReleasedMigrationsStayAsTheyAre(t *testing.T) {
-	for file, hash := range map[string]string{"sqlite/001.sql": "b2aa2c3f55c2987927a91ad2ecd156e6f2f22303", "postgres/001.sql": "6b7adae43db2e6bd62356af58eba3a664f3061dc"} {
+	for file, hash := range map[string]string{
+		"sqlite/001.sql": "b2aa2c3f55c2987927a91ad2ecd156e6f2f22303", "postgres/001.sql": "6b7adae43db2e6bd62356af58eba3a664f3061dc",
+		"sqlite/002.sql": "57eea2ceae7c7146ca752d123afdfb4c8fd73a2a", "postgres/002.sql": "eb51d66e47663b2902c2a9d1635ea3fc375900ef",
+	} {
 		text, err := os.ReadFile("migrations/" + file)
 		require.NoError(t, err)
 		assert.Equal(t, hash, store.Hash(text), file)

@@ -3,13 +3,13 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -108,8 +108,8 @@ func (h CredentialHeader) check(check *option.Checker, attemptHeader string) {
 
 func (o OAuth2) check(check *option.Checker) {
 	const name = "credentials: oauth2"
-	if u, err := url.Parse(o.TokenURL); !strings.Contains(o.TokenURL, "{") && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-		check.Note(name, errors.New("want the token's URL, such as https://auth.example.com/oauth/token"))
+	if err := credential.CheckTokenURL(o.TokenURL); err != nil && !strings.Contains(o.TokenURL, "{") {
+		check.Note(name, err)
 	}
 	if o.ClientID == "" {
 		check.Note(name, errors.New("want a client_id"))

@@ -30,7 +30,7 @@ func openLedger(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location
 }
 
 // use calls f while it holds the engine.
-func (l *followingLedger) use(ctx context.Context, f func(ledger.Ledger) error) error {
+func (l *followingLedger) use(ctx context.Context, f func(ledger.Stored) error) error {
 	select {
 	case <-l.started:
 	case <-ctx.Done():
@@ -38,25 +38,26 @@ func (l *followingLedger) use(ctx context.Context, f func(ledger.Ledger) error) 
 	}
 	e := l.latest.Load()
 	if e == nil || !e.hold() {
-		if e = holdOpenEngine(l.location); e == nil {
+		e = holdOpenEngine(l.location)
+		if e == nil {
 			return fleet.ErrClosed
 		}
 		l.latest.Store(e)
 	}
 	defer e.release()
-	return f(ledger.Ledger{Store: e.store, Limit: l.limit})
+	return f(ledger.Stored{Store: e.store, Limit: l.limit})
 }
 
-func (l *followingLedger) Exchange(ctx context.Context, size fleet.Size, claims []fleet.Claim) (grants []fleet.Grant, err error) {
-	err = l.use(ctx, func(open ledger.Ledger) (err error) {
+func (l *followingLedger) Exchange(ctx context.Context, size fleet.Capacity, claims []fleet.Claim) (grants []fleet.LimitGrant, err error) {
+	err = l.use(ctx, func(open ledger.Stored) (err error) {
 		grants, err = open.Exchange(ctx, size, claims)
 		return err
 	})
 	return grants, err
 }
 
-func (l *followingLedger) Uses(ctx context.Context) (uses []fleet.Use, err error) {
-	err = l.use(ctx, func(open ledger.Ledger) (err error) {
+func (l *followingLedger) Uses(ctx context.Context) (uses []fleet.Usage, err error) {
+	err = l.use(ctx, func(open ledger.Stored) (err error) {
 		uses, err = open.Uses(ctx)
 		return err
 	})

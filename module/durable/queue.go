@@ -56,7 +56,8 @@ func (h *queueHandler) Provision(ctx caddy.Context) error {
 	if a.verifier, err = newVerifier(v.Verify); err != nil {
 		return fmt.Errorf("verify: %w", err)
 	}
-	if a.queue, a.to, err = h.addQueue(ctx, v, a.verifier); err != nil || v.Notify == nil {
+	a.queue, a.to, err = h.addQueue(ctx, v, a.verifier)
+	if err != nil || v.Notify == nil {
 		return err
 	}
 	if err := h.addNotices(ctx, v.Notify); err != nil {

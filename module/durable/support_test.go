@@ -87,7 +87,7 @@ func TestAFilterWithAMistakeChangesNothing(t *testing.T) {
 	id := p.enqueue("/", "")
 	p.await(id, "state", "dead")
 	for query, want := range map[string]string{
-		"sinse=1h": `\"sinse\" is not known`, "state=": "want pending, delivering, delivered, dead or canceled", "label=": "a colon", "label=customer": "a colon",
+		"from=1h": `\"from\" is not known`, "state=": "want pending, delivering, delivered, dead or canceled", "label=": "a colon", "label=customer": "a colon",
 		"label=customer:": "a colon", "since=": "a duration before now", "until=yesterday": "a duration before now", "since=-1h": "a duration before now",
 		"since=2026-03-01T09:00:00": "a time with its zone", "since=1h&until=2h": "later than until", "state=dead&state=pending": "given twice",
 		"state=dead;group=a": "cannot be read", "state=dead&label=%zz": "cannot be read", "state=dead&dry_run=": "dry_run", "state=dead&dry_run=yes": "dry_run",
@@ -196,7 +196,7 @@ func TestAnUnknownPaymentIsTracedAndSettledAfterACrash(t *testing.T) {
 
 		assert.Contains(t, p.retryKeys("free", "pay", lost).Stdout, "which was unknown")
 		assert.Equal(t, "200 ok", summary(pay("lost")))
-		assert.Equal(t, `{"keys":[],"next":""}`, strings.TrimSpace(p.Ask("/retry/keys/pay")))
+		assert.JSONEq(t, `{"keys":[],"next":""}`, p.Ask("/retry/keys/pay"))
 		assert.Equal(t, `["answered","answered"]`, gjson.Get(p.Ask("/retry/keys/pay?state=all"), "keys.#.state").Raw)
 		assert.Len(t, u.Hits("/made"), 1)
 	})

@@ -14,8 +14,8 @@ import (
 // maxUses bounds the rows that are read for a status.
 const maxUses = 10_000
 
-// Ledger is the [fleet.Ledger] of one limit in an open store.
-type Ledger struct {
+// Stored is the [fleet.Ledger] of one limit in an open store.
+type Stored struct {
 	Store *store.Store
 	Limit string // It is the same on the instances that count together.
 }
@@ -33,11 +33,11 @@ func Leave(s *store.Store) {
 }
 
 // Instances implements [fleet.Ledger].
-func (l Ledger) Instances() int { return l.Store.Instances() }
+func (l Stored) Instances() int { return l.Store.Instances() }
 
 // Exchange implements [fleet.Ledger].
-func (l Ledger) Exchange(ctx context.Context, size fleet.Size, claims []fleet.Claim) ([]fleet.Grant, error) {
-	quotas, grants := make([]string, len(claims)), make([]fleet.Grant, len(claims))
+func (l Stored) Exchange(ctx context.Context, size fleet.Capacity, claims []fleet.Claim) ([]fleet.LimitGrant, error) {
+	quotas, grants := make([]string, len(claims)), make([]fleet.LimitGrant, len(claims))
 	for i, c := range claims {
 		quotas[i] = store.Hash(c.Upstream, c.KeyHash)
 	}
@@ -65,7 +65,7 @@ func (l Ledger) Exchange(ctx context.Context, size fleet.Size, claims []fleet.Cl
 }
 
 // Uses implements [fleet.Ledger].
-func (l Ledger) Uses(ctx context.Context) (all []fleet.Use, err error) {
+func (l Stored) Uses(ctx context.Context) (all []fleet.Usage, err error) {
 	err = l.Store.ReadWithin(ctx, func(tx *store.Tx) error {
 		now := l.Store.Now()
 		return l.each(tx, func(_, holder string, h fleet.Holding) { all = append(all, h.UseAt(now, holder)) }, `ORDER BY quota LIMIT $2 + 0`, maxUses)
@@ -74,7 +74,7 @@ func (l Ledger) Uses(ctx context.Context) (all []fleet.Use, err error) {
 }
 
 // each reads the limit's rows. The clause ends the query, and its parameter is $2.
-func (l Ledger) each(tx *store.Tx, visit func(quota, holder string, h fleet.Holding), clause string, argument any) error {
+func (l Stored) each(tx *store.Tx, visit func(quota, holder string, h fleet.Holding), clause string, argument any) error {
 	return tx.Each(func(row store.Row) error {
 		var quota, holder, record string
 		var until int64
@@ -91,7 +91,7 @@ func (l Ledger) each(tx *store.Tx, visit func(quota, holder string, h fleet.Hold
 	}, `SELECT quota, id, record, valid_until, instance IN (SELECT id FROM retry_instances) FROM retry_limits WHERE name = $1 `+clause, l.Limit, argument)
 }
 
-func (l Ledger) save(tx *store.Tx, size fleet.Size, quota, holder string, h fleet.Holding) error {
+func (l Stored) save(tx *store.Tx, size fleet.Capacity, quota, holder string, h fleet.Holding) error {
 	record, err := json.Marshal(h)
 	if err != nil {
 		return err

@@ -15,17 +15,17 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
-func open(t *testing.T, at store.Location) (_ Ledger, stop func()) {
+func open(t *testing.T, at store.Location) (_ Stored, stop func()) {
 	t.Helper()
 	s, err := store.Open(at, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	StartExpiry(s)
 	stop = sync.OnceFunc(s.Close)
 	t.Cleanup(stop)
-	return Ledger{s, "limit"}, stop
+	return Stored{s, "limit"}, stop
 }
 
-func ask(t *testing.T, l Ledger, size fleet.Size, c fleet.Claim) fleet.Grant {
+func ask(t *testing.T, l Stored, size fleet.Capacity, c fleet.Claim) fleet.LimitGrant {
 	grants, err := l.Exchange(t.Context(), size, []fleet.Claim{c})
 	assert.NoError(t, err)
 	return grants[0]
@@ -40,8 +40,8 @@ func TestOfManyClaimsAtOnceNoMoreAreGrantedThanThereIs(t *testing.T) {
 			var all sync.WaitGroup
 			for i := range 12 {
 				all.Go(func() {
-					c := fleet.Claim{Quota: fleet.Quota{KeyHash: key}, Holder: key + string(rune('a'+i)), Slots: fleet.Demand{Need: 1}}
-					granted.Add(int64(ask(t, []Ledger{a, b}[i%2], fleet.Size{Slots: 2}, c).Slots.Allowed))
+					c := fleet.Claim{Scope: fleet.Scope{KeyHash: key}, Holder: key + string(rune('a'+i)), Slots: fleet.Demand{Need: 1}}
+					granted.Add(int64(ask(t, []Stored{a, b}[i%2], fleet.Capacity{Slots: 2}, c).Slots.Allowed))
 				})
 			}
 			all.Wait()
@@ -55,13 +55,13 @@ func TestLimitsUpstreamsAndKeysCountApart(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		l, _ := open(t, at)
 		claim := func(holder, upstream, key string) fleet.Claim {
-			return fleet.Claim{Quota: fleet.Quota{Upstream: upstream, KeyHash: key}, Holder: holder, Slots: fleet.Demand{Need: 1}}
+			return fleet.Claim{Scope: fleet.Scope{Upstream: upstream, KeyHash: key}, Holder: holder, Slots: fleet.Demand{Need: 1}}
 		}
-		one := fleet.Size{Slots: 1}
+		one := fleet.Capacity{Slots: 1}
 		// A placeholder can put any bytes into an upstream.
 		grants, err := l.Exchange(t.Context(), one, []fleet.Claim{claim("1", "a\xff\x00", ""), claim("2", "b", ""), claim("3", "b", "k"), claim("4", "b", "k")})
 		require.NoError(t, err)
-		grants = append(grants, ask(t, Ledger{l.Store, "another"}, one, claim("5", "b", "")), ask(t, l, one, claim("6", "a\xff\x00", "")))
+		grants = append(grants, ask(t, Stored{l.Store, "another"}, one, claim("5", "b", "")), ask(t, l, one, claim("6", "a\xff\x00", "")))
 		for i, want := range []int{1, 1, 1, 0, 1, 0} {
 			assert.Equal(t, want, grants[i].Slots.Allowed, i)
 		}
@@ -72,12 +72,12 @@ func TestAnInstanceThatLeavesFreesItsSlotsAtOnceAndItsPlacesAfterAWindow(t *test
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		leaving, stop := open(t, at)
 		staying, _ := open(t, at)
-		size, all := fleet.Size{Slots: 1}, fleet.Demand{Need: 1}
+		size, all := fleet.Capacity{Slots: 1}, fleet.Demand{Need: 1}
 		ask(t, leaving, size, fleet.Claim{Holder: "a", Slots: all, InFlight: 1})
-		ask(t, Ledger{leaving.Store, "rate"}, fleet.Size{Places: 1, Window: time.Hour}, fleet.Claim{Holder: "r", Places: all})
+		ask(t, Stored{leaving.Store, "rate"}, fleet.Capacity{Places: 1, Window: time.Hour}, fleet.Claim{Holder: "r", Places: all})
 		assert.Zero(t, ask(t, staying, size, fleet.Claim{Holder: "b", Slots: all}).Slots.Allowed)
 		uses, err := staying.Uses(t.Context())
-		assert.Contains(t, uses, fleet.Use{Holder: "a", InFlight: 1}, err)
+		assert.Contains(t, uses, fleet.Usage{Holder: "a", InFlight: 1}, err)
 
 		Leave(leaving.Store)
 		stop()
@@ -85,7 +85,7 @@ func TestAnInstanceThatLeavesFreesItsSlotsAtOnceAndItsPlacesAfterAWindow(t *test
 		for window, want := range map[time.Duration]int{time.Hour: 0, time.Nanosecond: 1} {
 			time.Sleep(10 * time.Millisecond)
 			c := fleet.Claim{Holder: "s", Places: all}
-			assert.Equal(t, want, ask(t, Ledger{staying.Store, "rate"}, fleet.Size{Places: 1, Window: window}, c).Places.Allowed, window)
+			assert.Equal(t, want, ask(t, Stored{staying.Store, "rate"}, fleet.Capacity{Places: 1, Window: window}, c).Places.Allowed, window)
 		}
 	})
 }
@@ -94,7 +94,7 @@ func TestTheRowOfAnIdleKeyExpires(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		l, _ := open(t, at)
 		for holder, window := range map[string]time.Duration{"short": time.Millisecond, "long": time.Hour} {
-			ask(t, l, fleet.Size{Places: 5, Window: window}, fleet.Claim{Holder: holder, Places: fleet.Demand{Keep: 1}, Last: true})
+			ask(t, l, fleet.Capacity{Places: 5, Window: window}, fleet.Claim{Holder: holder, Places: fleet.Demand{Keep: 1}, Last: true})
 		}
 		require.Eventually(t, func() bool {
 			uses, _ := l.Uses(t.Context())

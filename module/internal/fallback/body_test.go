@@ -119,7 +119,8 @@ func TestAnEarlyOutcomeReachesAClientThatIsStillWriting(t *testing.T) {
 		return caddytest.StartUpstream(t, func(w http.ResponseWriter, _ *http.Request) {
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			defer conn.Close()
-			if _, _ = io.WriteString(conn, raw); raw != "" {
+			_, _ = io.WriteString(conn, raw)
+			if raw != "" {
 				_, _ = io.Copy(io.Discard, conn)
 			}
 		})

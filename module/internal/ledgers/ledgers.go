@@ -9,16 +9,16 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/fleet"
 )
 
-// Opener returns the ledger of a limit in a configuration's retry_store. Limits count together if their identity is the same.
+// OpenFunc returns the ledger of a limit in a configuration's retry_store. Limits count together if their identity is the same.
 // Two ledgers with the same location stand for each other, also across a reload.
-type Opener func(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error)
+type OpenFunc func(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error)
 
-var opener Opener
+var opener OpenFunc
 
 // Register is called once, at start-up, by the package that has the store.
-func Register(o Opener) { opener = o }
+func Register(o OpenFunc) { opener = o }
 
-// Open calls the registered [Opener].
+// Open calls the registered [OpenFunc].
 func Open(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error) {
 	if opener == nil {
 		return nil, "", errors.New("it needs retry_store, which the lean build leaves out; use the full build")

@@ -12,8 +12,8 @@ import (
 // A reload provisions the new configuration before it cleans up the old one, so what both hold here survives.
 var pool = caddy.NewUsagePool()
 
-// poolKey keeps values of different types apart.
-type poolKey[K comparable, T any] struct{ key K }
+// typedKey keeps values of different types apart.
+type typedKey[K comparable, T any] struct{ key K }
 
 // Holder is a module's hold on the state that it shares. The zero value holds nothing.
 type Holder struct{ releases []func() }
@@ -21,9 +21,9 @@ type Holder struct{ releases []func() }
 // Keep returns the value that is held under key, or else fresh, which is then held under it.
 // With a nil holder it stays until the process ends.
 func Keep[K comparable, T any](h *Holder, key K, fresh *T) *T {
-	kept, _ := pool.LoadOrStore(poolKey[K, T]{key}, fresh)
+	kept, _ := pool.LoadOrStore(typedKey[K, T]{key}, fresh)
 	if h != nil {
-		h.OnRelease(func() { _, _ = pool.Delete(poolKey[K, T]{key}) }) // Only a destructor can fail.
+		h.OnRelease(func() { _, _ = pool.Delete(typedKey[K, T]{key}) }) // Only a destructor can fail.
 	}
 	return kept.(*T)
 }

@@ -48,8 +48,8 @@ func (s Setup) token() (*credential.Token, error) {
 	if err := errors.Join(faults...); err != nil {
 		return nil, err
 	}
-	if u, err := url.Parse(client.TokenURL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("oauth2: want the token's URL, such as https://auth.example.com/oauth/token")
+	if err := credential.CheckTokenURL(client.TokenURL); err != nil {
+		return nil, fmt.Errorf("oauth2: %w", err)
 	}
 	key := tokenKey{s.Values.Policies.Name, s.headerOr(bearer), lifecycle.Digest(client)}
 	return &credential.Token{

@@ -11,17 +11,17 @@ import (
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// finding is one thing that is wrong. Its weight is about the share of requests that it harms.
-type finding struct {
+// symptom is one thing that is wrong. Its weight is about the share of requests that it harms.
+type symptom struct {
 	weight float64
 	words  string
 }
 
 // OfUpstream judges its last five minutes.
 func OfUpstream(s observe.UpstreamStatus) (r Report) {
-	var found []finding
+	var found []symptom
 	add := func(weight float64, format string, values ...any) {
-		found = append(found, finding{weight, fmt.Sprintf(format, values...)})
+		found = append(found, symptom{weight, fmt.Sprintf(format, values...)})
 	}
 	var ended int64
 	for _, n := range s.Reasons {
@@ -78,9 +78,9 @@ func OfUpstream(s observe.UpstreamStatus) (r Report) {
 			add(0.3, "the store is away, so keeping to 1/%d of %s", l.Part, l.Limit)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.weight, a.weight) })
+	slices.SortStableFunc(found, func(a, b symptom) int { return cmp.Compare(b.weight, a.weight) })
 	if s.Switch.Off { // it explains the rest, so it stands first
-		found = slices.Insert(found, 0, finding{0.01, OfSwitch(s.Switch)})
+		found = slices.Insert(found, 0, symptom{0.01, OfSwitch(s.Switch)})
 	}
 	for _, f := range found {
 		r.Add(f.weight, "%s", f.words)

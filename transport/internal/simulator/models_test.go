@@ -83,7 +83,8 @@ func forOdd(theirs, others model) model {
 func (w world) atOnce(factor float64, each time.Duration, full model) model {
 	var ends []time.Duration
 	return func(h hit) answer {
-		if ends = slices.DeleteFunc(ends, func(end time.Duration) bool { return end <= h.now }); len(ends) >= w.quota(factor, each) {
+		ends = slices.DeleteFunc(ends, func(end time.Duration) bool { return end <= h.now })
+		if len(ends) >= w.quota(factor, each) {
 			return full(h)
 		}
 		took := time.Duration(float64(each) * (0.9 + 0.2*w.random.Float64()))

@@ -37,7 +37,8 @@ func (r result) success() float64 { return 100 - 100*float64(r.failures())/float
 func (r result) millis(percentile int) float64 {
 	times := make([]float64, len(r.trips))
 	for i, t := range r.trips {
-		if times[i] = t.took.Seconds() * 1000; !t.ok {
+		times[i] = t.took.Seconds() * 1000
+		if !t.ok {
 			times[i] = math.Inf(1)
 		}
 	}

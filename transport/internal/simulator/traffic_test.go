@@ -136,7 +136,8 @@ func (x *run) make(ctx context.Context, t *trip) {
 	}}
 	t.sent = time.Since(x.began)
 	got := x.transport.Forward(req.WithContext(context.WithValue(ctx, tripKey{}, t)), route)
-	if t.took = time.Since(x.began) - t.sent; got.Response != nil {
+	t.took = time.Since(x.began) - t.sent
+	if got.Response != nil {
 		t.ok = got.Response.StatusCode == http.StatusOK
 		_ = got.Response.Body.Close()
 	}

@@ -127,9 +127,9 @@ func (l *Limit) Status() (all []load.Status) {
 // withFleet adds what other holders use than these.
 func (l *Limit) withFleet(all []load.Status, own map[string]bool) []load.Status {
 	uses, parts := l.broker.Uses()
-	rows := map[fleet.Quota]int{}
+	rows := map[fleet.Scope]int{}
 	for i, s := range all {
-		rows[fleet.Quota{Upstream: s.Upstream, KeyHash: s.KeyHash}], all[i].Part = i, parts
+		rows[fleet.Scope{Upstream: s.Upstream, KeyHash: s.KeyHash}], all[i].Part = i, parts
 		if parts == 0 {
 			all[i].Fleet = &s.Use
 		}
@@ -138,12 +138,12 @@ func (l *Limit) withFleet(all []load.Status, own map[string]bool) []load.Status 
 		if own[use.Holder] || use.InWindow+use.InFlight == 0 {
 			continue
 		}
-		if _, known := rows[use.Quota]; !known {
+		if _, known := rows[use.Scope]; !known {
 			s := load.Status{Subject: l.subject, Fleet: new(load.Use)}
 			s.Upstream, s.KeyHash = use.Upstream, use.KeyHash
-			rows[use.Quota], all = len(all), append(all, s)
+			rows[use.Scope], all = len(all), append(all, s)
 		}
-		sum := all[rows[use.Quota]].Fleet
+		sum := all[rows[use.Scope]].Fleet
 		*sum = l.size.Use(sum.InWindow+use.InWindow, sum.InFlight+use.InFlight)
 	}
 	return all

@@ -18,7 +18,7 @@ import (
 
 var errNoSuchAction = operate.Mistake("this page has no such action")
 
-func (v *visit) act(s subject) error {
+func (v *pageVisit) act(s pageSubject) error {
 	const escaped = 3 // A form may take so many bytes for one.
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, (escaped+1)*operate.MaxSettledBody)
 	if err := v.r.ParseForm(); err != nil {
@@ -43,7 +43,7 @@ func (v *visit) act(s subject) error {
 	}
 }
 
-func (v *visit) moveSwitch() error {
+func (v *pageVisit) moveSwitch() error {
 	form := v.r.PostForm
 	command := observe.SwitchCommand{State: form.Get("state"), Name: form.Get("name"), For: form.Get("for")}
 	err := command.Run()
@@ -55,7 +55,7 @@ func (v *visit) moveSwitch() error {
 }
 
 // setPaused is for the group that the form has, or else for the queue. It leads back to the page as it was.
-func (v *visit) setPaused(s subject, action operate.Action) (err error) {
+func (v *pageVisit) setPaused(s pageSubject, action operate.Action) (err error) {
 	if form := v.r.PostForm; form.Has("group") {
 		group, bad := url.QueryUnescape(form.Get("group")) // A form would change the line ends of a name that was not escaped.
 		if bad != nil {
@@ -71,7 +71,7 @@ func (v *visit) setPaused(s subject, action operate.Action) (err error) {
 	return v.redirectDone(s.with(url.Values(v.query)), action, nil)
 }
 
-func (v *visit) actOnDelivery(s subject, action operate.Action) (err error) {
+func (v *pageVisit) actOnDelivery(s pageSubject, action operate.Action) (err error) {
 	switch action {
 	case operate.Redeliver:
 		_, err = v.operator.RedeliverFrom(queue.State(v.r.PostForm.Get("seen")), s.queue, s.id)
@@ -87,7 +87,7 @@ func (v *visit) actOnDelivery(s subject, action operate.Action) (err error) {
 }
 
 // actOnFound follows a confirmation. It leaves alone what has come or ended since that counted, which the user has not agreed to.
-func (v *visit) actOnFound(s subject, action operate.Action) error {
+func (v *pageVisit) actOnFound(s pageSubject, action operate.Action) error {
 	counted, err := strconv.ParseInt(v.r.PostForm.Get("counted"), 10, 64)
 	if err != nil || !slices.Contains(queue.Actions, queue.Action(action)) {
 		return errNoSuchAction
@@ -103,7 +103,7 @@ func (v *visit) actOnFound(s subject, action operate.Action) error {
 	return v.redirectDone(s.with(f.Text), action, &changed.Count)
 }
 
-func (v *visit) actOnKey(s subject, action operate.Action) error {
+func (v *pageVisit) actOnKey(s pageSubject, action operate.Action) error {
 	var err error
 	switch action {
 	case operate.Free:
@@ -121,10 +121,10 @@ func (v *visit) actOnKey(s subject, action operate.Action) error {
 	if err != nil {
 		return err
 	}
-	return v.redirectDone(subject{keys: s.keys}.with(nil), action, nil)
+	return v.redirectDone(pageSubject{keys: s.keys}.with(nil), action, nil)
 }
 
-func (v *visit) settle(s subject, form settleForm) (err error) {
+func (v *pageVisit) settle(s pageSubject, form settleForm) (err error) {
 	answer := operate.Settlement{Body: strings.ReplaceAll(form.Body, "\r\n", "\n")} // A browser sends each line end as both.
 	if answer.Status, err = strconv.Atoi(strings.TrimSpace(form.Status)); err != nil {
 		return operate.Mistake("status: %q is not accepted; want a number, such as 201", form.Status)

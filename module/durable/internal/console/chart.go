@@ -9,14 +9,14 @@ const chartHeight = 100
 
 // chart is an upstream's five minutes as stacked bars.
 type chart struct {
-	Bars  []bar
+	Bars  []chartBar
 	Total observe.Step
 	// Peak is the requests a second of the tallest.
 	Peak float64
 }
 
-// bar is one colour of one step.
-type bar struct {
+// chartBar is one colour of one step.
+type chartBar struct {
 	Class     string
 	X         int
 	Y, Height float64
@@ -36,7 +36,7 @@ func chartOf(s observe.UpstreamStatus) (c chart) {
 			if n > 0 {
 				height := max(least, float64(n)/float64(tallest)*(chartHeight-2*least))
 				top -= height
-				c.Bars = append(c.Bars, bar{class, 10*i + 1, top, height})
+				c.Bars = append(c.Bars, chartBar{class, 10*i + 1, top, height})
 			}
 		}
 		stack("first", step.FirstTry)

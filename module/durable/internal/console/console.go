@@ -58,7 +58,7 @@ func Collect(scrape observe.Scrape) {
 // Serve answers a request with a page, or with a redirect to one. Its error is the client's connection's, or a fault in a template.
 func (c *Console) Serve(w http.ResponseWriter, r *http.Request) error {
 	user, _ := c.user.Fill(r)
-	v := &visit{w: w, r: r, open: c.open, log: c.logger.With(zap.String("user", user)), frame: frame{Now: time.Now(), ReadOnly: c.values.ReadOnly}}
+	v := &pageVisit{w: w, r: r, open: c.open, log: c.logger.With(zap.String("user", user)), frame: frame{Now: time.Now(), ReadOnly: c.values.ReadOnly}}
 	setHeaders(w.Header())
 	if user == "" || !slices.Contains(c.values.Allow, user) {
 		c.noteRefusal(user, "the user is not in allow")

@@ -44,7 +44,7 @@ func TestTheChartShowsOneFailureAmongThousands(t *testing.T) {
 	s.Steps[0], s.Steps[29] = observe.Step{FirstTry: 2500}, observe.Step{FirstTry: 4998, Saved: 1, Failed: 1}
 	c := chartOf(s)
 	assert.Equal(t, observe.Step{FirstTry: 7498, Saved: 1, Failed: 1}, c.Total)
-	assert.Equal(t, bar{"first", 1, 52, 48}, c.Bars[0])
+	assert.Equal(t, chartBar{"first", 1, 52, 48}, c.Bars[0])
 	assert.InDeltaSlice(t, []float64{500, 2, 0}, []float64{c.Peak, c.Bars[3].Height, c.Bars[3].Y}, 0.1)
 }
 

@@ -46,7 +46,7 @@ func timelineOf(d operate.Detail) (entries []timelineEntry) {
 	return entries
 }
 
-func (v *visit) showDelivery(s subject) (err error) {
+func (v *pageVisit) showDelivery(s pageSubject) (err error) {
 	const shownOfBody = 64 << 10
 	p := deliveryPage{Queue: s.queue, ShowsContent: v.operator.QueueViews[s.queue].ShowContent}
 	if p.Detail, err = v.operator.Delivery(s.queue, s.id); err != nil {
@@ -66,7 +66,7 @@ func (v *visit) showDelivery(s subject) (err error) {
 	return render(v, http.StatusOK, "delivery", "Delivery "+s.id, p)
 }
 
-func (v *visit) holderOf(name string, d operate.Delivery) (string, error) {
+func (v *pageVisit) holderOf(name string, d operate.Delivery) (string, error) {
 	if d.State != queue.Pending {
 		return "", nil
 	}

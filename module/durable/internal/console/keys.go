@@ -22,8 +22,8 @@ type keysPage struct {
 // States are the choices of its form.
 func (keysPage) States() []dedupe.State { return operate.KeyStates }
 
-func (v *visit) showKeys(name string) (err error) {
-	s := subject{keys: name}
+func (v *pageVisit) showKeys(name string) (err error) {
+	s := pageSubject{keys: name}
 	if _, submitted := v.query.Take("find"); submitted {
 		return v.redirect(s.with(filterIn(v.query)))
 	}
@@ -48,7 +48,7 @@ type keyPage struct {
 // settleForm is an answer as it was typed.
 type settleForm struct{ Status, Headers, Body string }
 
-func (v *visit) showKey(s subject, status int, form settleForm) (err error) {
+func (v *pageVisit) showKey(s pageSubject, status int, form settleForm) (err error) {
 	p := keyPage{Name: s.keys, Form: form}
 	if p.Key, err = v.operator.Key(s.keys, s.id); err != nil {
 		return err

@@ -26,7 +26,7 @@ func linkWith(query url.Values, pairs ...string) template.URL {
 }
 
 // with is the query of a subject's page, with more parameters.
-func (s subject) with(more url.Values) url.Values {
+func (s pageSubject) with(more url.Values) url.Values {
 	query := url.Values{}
 	maps.Copy(query, more)
 	for name, value := range map[string]string{"queue": s.queue, "keys": s.keys, "id": s.id} {
@@ -43,8 +43,8 @@ type crumb struct {
 	Address template.URL
 }
 
-func crumbsOf(s subject) (crumbs []crumb) {
-	if s != (subject{}) {
+func crumbsOf(s pageSubject) (crumbs []crumb) {
+	if s != (pageSubject{}) {
 		crumbs = append(crumbs, crumb{"Overview", link()})
 	}
 	if s.id != "" {
@@ -54,7 +54,7 @@ func crumbsOf(s subject) (crumbs []crumb) {
 }
 
 // crumbOf leads to the subject's queue or keys.
-func crumbOf(s subject) crumb {
+func crumbOf(s pageSubject) crumb {
 	if s.queue != "" {
 		return crumb{"Queue " + s.queue, link("queue", s.queue)}
 	}

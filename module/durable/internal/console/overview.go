@@ -41,7 +41,7 @@ type concern struct {
 	Grave bool
 }
 
-func (v *visit) showOverview() error {
+func (v *pageVisit) showOverview() error {
 	o := overview{
 		stored:      v.readStoreInTime(),
 		Upstreams:   trouble.WorstFirst(observe.Upstreams(), trouble.OfUpstream),
@@ -55,7 +55,7 @@ func (v *visit) showOverview() error {
 }
 
 // readStoreInTime keeps a store that hangs from hiding the upstreams.
-func (v *visit) readStoreInTime() stored {
+func (v *pageVisit) readStoreInTime() stored {
 	read := make(chan stored, 1)
 	go func() {
 		s, err := v.readStore()
@@ -72,7 +72,7 @@ func (v *visit) readStoreInTime() stored {
 	}
 }
 
-func (v *visit) readStore() (stored, error) {
+func (v *pageVisit) readStore() (stored, error) {
 	operator, release, err := v.open(v.r.Context(), v.log)
 	if err != nil {
 		return stored{}, err

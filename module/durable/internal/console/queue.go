@@ -44,13 +44,13 @@ type groupTable struct {
 	operate.GroupPage
 }
 
-func (v *visit) showQueue(name string) error {
-	s := subject{queue: name}
+func (v *pageVisit) showQueue(name string) error {
+	s := pageSubject{queue: name}
 	if _, submitted := v.query.Take("find"); submitted {
 		return v.redirect(s.with(filterIn(v.query)))
 	}
 	if id, submitted := v.query.Take("open"); submitted {
-		return v.redirect(subject{queue: name, id: strings.ToUpper(strings.TrimSpace(id))}.with(nil))
+		return v.redirect(pageSubject{queue: name, id: strings.ToUpper(strings.TrimSpace(id))}.with(nil))
 	}
 	if action, asks := v.query.Take("confirm"); asks {
 		return v.showConfirmation(s, queue.Action(action))
@@ -65,7 +65,7 @@ func (v *visit) showQueue(name string) error {
 	return v.showDeliveries(s, after)
 }
 
-func (v *visit) showDeliveries(s subject, after int64) (err error) {
+func (v *pageVisit) showDeliveries(s pageSubject, after int64) (err error) {
 	filter := url.Values(v.query)
 	p := queuePage{
 		Here: s.with(filter), Form: formOf(filter, v.operator.QueueViews[s.queue].Labels), Filtered: len(filter) > 0,
@@ -92,7 +92,7 @@ func (v *visit) showDeliveries(s subject, after int64) (err error) {
 }
 
 // groupsToShow leaves out those that have no trouble. Under a filter that names no group it shows none, so that what was found comes first.
-func (v *visit) groupsToShow(name string, filter url.Values) (operate.GroupPage, error) {
+func (v *pageVisit) groupsToShow(name string, filter url.Values) (operate.GroupPage, error) {
 	const most = 5
 	if filter.Has("group") {
 		g, err := v.operator.Group(name, filter.Get("group"))
@@ -108,7 +108,7 @@ func (v *visit) groupsToShow(name string, filter url.Values) (operate.GroupPage,
 	return operate.GroupPage{Groups: troubled[:min(len(troubled), most)]}, err
 }
 
-func (v *visit) showGroups(s subject, after int64) (err error) {
+func (v *pageVisit) showGroups(s pageSubject, after int64) (err error) {
 	t := groupTable{Queue: s.queue, Here: s.with(url.Values{"view": {"groups"}}), ReadOnly: v.frame.ReadOnly}
 	if t.GroupPage, err = v.operator.Groups(s.queue, after); err != nil {
 		return err
@@ -127,7 +127,7 @@ type confirmation struct {
 	Counted time.Time
 }
 
-func (v *visit) showConfirmation(s subject, action queue.Action) (err error) {
+func (v *pageVisit) showConfirmation(s pageSubject, action queue.Action) (err error) {
 	if !slices.Contains(queue.Actions, action) {
 		return errNoSuchAction
 	}

@@ -70,7 +70,7 @@ type page[T any] struct {
 	Page T
 }
 
-func render[T any](v *visit, status int, name, title string, content T) error {
+func render[T any](v *pageVisit, status int, name, title string, content T) error {
 	v.frame.Title, v.answered = title, true
 	var text bytes.Buffer
 	if err := templates().ExecuteTemplate(&text, name, page[T]{v.frame, content}); err != nil {

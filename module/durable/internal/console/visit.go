@@ -10,8 +10,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/durable/internal/operate"
 )
 
-// visit is one request of a user.
-type visit struct {
+// pageVisit is one request of a user.
+type pageVisit struct {
 	w        http.ResponseWriter
 	r        *http.Request
 	open     Opener
@@ -25,20 +25,20 @@ type visit struct {
 	operator *operate.Operator
 }
 
-// subject is what an address is about. It has neither a queue nor keys for the overview.
-type subject struct{ queue, keys, id string }
+// pageSubject is what an address is about. It has neither a queue nor keys for the overview.
+type pageSubject struct{ queue, keys, id string }
 
 // serve reads the address, opens the store if the page is about that, and shows an error as a page.
-func (v *visit) serve(answer func(subject) error) (err error) {
+func (v *pageVisit) serve(answer func(pageSubject) error) (err error) {
 	if v.query, err = operate.ParseQuery(v.r.URL.RawQuery); err != nil {
 		return v.fail(explain(err))
 	}
-	var s subject
+	var s pageSubject
 	s.queue, _ = v.query.Take("queue")
 	if s.queue == "" {
 		s.keys, _ = v.query.Take("keys")
 	}
-	if s != (subject{}) {
+	if s != (pageSubject{}) {
 		s.id, _ = v.query.Take("id")
 		var release func()
 		if v.operator, release, err = v.open(v.r.Context(), v.log); err != nil {
@@ -47,13 +47,14 @@ func (v *visit) serve(answer func(subject) error) (err error) {
 		defer release()
 	}
 	v.frame.Crumbs = crumbsOf(s)
-	if err = answer(s); err != nil && !v.answered {
+	err = answer(s)
+	if err != nil && !v.answered {
 		return v.fail(explain(err))
 	}
 	return err
 }
 
-func (v *visit) show(s subject) error {
+func (v *pageVisit) show(s pageSubject) error {
 	done, _ := v.query.Take("done")
 	count, _ := v.query.Take("count")
 	v.frame.Notice = noticeOf(operate.Action(done), count)
@@ -70,19 +71,19 @@ func (v *visit) show(s subject) error {
 	return v.showOverview()
 }
 
-func (v *visit) fail(status int, words string) error {
+func (v *pageVisit) fail(status int, words string) error {
 	return render(v, status, "error", http.StatusText(status), words)
 }
 
 // redirect keeps the address relative, which http.Redirect would not.
-func (v *visit) redirect(to url.Values) error {
+func (v *pageVisit) redirect(to url.Values) error {
 	v.w.Header().Set("Location", string(addressOf(to)))
 	v.w.WriteHeader(http.StatusSeeOther)
 	return nil
 }
 
 // redirectDone has the next page say what was done. The count is nil unless the action had a filter.
-func (v *visit) redirectDone(to url.Values, action operate.Action, count *int) error {
+func (v *pageVisit) redirectDone(to url.Values, action operate.Action, count *int) error {
 	to.Set("done", string(action))
 	if count != nil {
 		to.Set("count", strconv.Itoa(*count))

@@ -83,7 +83,8 @@ func (o *Operator) readContent(d *queue.Delivery, most int64) (c Content, err er
 func (o *Operator) latestAnswer(d *queue.Delivery) (*store.Response, error) {
 	answer, err := o.Engine.Excerpt(d)
 	if answer == nil && err == nil {
-		if answer, err = o.Engine.Response(d); answer != nil {
+		answer, err = o.Engine.Response(d)
+		if answer != nil {
 			answer = message.Excerpt(answer)
 		}
 	}

@@ -125,7 +125,8 @@ func (g *Gate) nextWaiter(now time.Time) (w *waiting, opens time.Duration) {
 	case len(g.queue.waiters) == 0:
 		return nil, Never
 	case len(g.loans) == 0:
-		if opens = g.opens(now, g.queue.waiters[0].Request); opens > 0 {
+		opens = g.opens(now, g.queue.waiters[0].Request)
+		if opens > 0 {
 			return nil, opens
 		}
 		return g.queue.best(g.rule.Rank), 0

@@ -29,7 +29,8 @@ type pause struct {
 
 // pauseFor is how long everyone must wait because of a rejection, or 0.
 func (p *Pace) pauseFor(now time.Time, t gate.Ticket, hint time.Duration, run bool) time.Duration {
-	if hint = cmp.Or(hint, noHint); p.pause.doubts(now) {
+	hint = cmp.Or(hint, noHint)
+	if p.pause.doubts(now) {
 		hint = min(hint, noHint)
 	}
 	confirmed := run && !p.streak.OnlyAnUnprovenPath()

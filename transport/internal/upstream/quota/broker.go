@@ -69,7 +69,7 @@ func (b *Broker) poll() time.Duration {
 }
 
 // Uses returns what the ledger says that all holders use. If the store is away, parts is how many the limit is divided into.
-func (b *Broker) Uses() (uses []fleet.Use, parts int) {
+func (b *Broker) Uses() (uses []fleet.Usage, parts int) {
 	if s := b.standing(); s.alone {
 		return nil, s.parts
 	}
@@ -135,7 +135,7 @@ func (b *Broker) exchange(batch []*Shared, probing bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	length, grain := b.size.window()
-	grants, err := b.ledger.Exchange(ctx, fleet.Size{Places: b.size.Rate, Slots: b.size.Concurrency, Window: length + grain}, claims)
+	grants, err := b.ledger.Exchange(ctx, fleet.Capacity{Places: b.size.Rate, Slots: b.size.Concurrency, Window: length + grain}, claims)
 	b.note(err)
 	for i, s := range claimants {
 		s.with(func(now time.Time) {

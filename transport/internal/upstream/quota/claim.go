@@ -61,7 +61,7 @@ func (s *Shared) claim(now time.Time) fleet.Claim {
 	subject := s.gate.Subject()
 	length, _ := s.window()
 	c := fleet.Claim{
-		Quota: fleet.Quota{Upstream: subject.Upstream, KeyHash: subject.KeyHash}, Holder: s.holder,
+		Scope: fleet.Scope{Upstream: subject.Upstream, KeyHash: subject.KeyHash}, Holder: s.holder,
 		Departures: s.sent.departures(now, length/departureSteps), InFlight: s.open, Last: s.mayRest(now),
 	}
 	c.Places, c.Slots = s.demands(now)
@@ -75,8 +75,8 @@ func (s *Shared) claim(now time.Time) fleet.Claim {
 }
 
 // settle takes in the answer to a claim.
-func (s *Shared) settle(now time.Time, c fleet.Claim, grant fleet.Grant) {
-	s.places, s.slots, s.others = grant.Places, grant.Slots, windowOf(s.claimedAt, grant.Others)
+func (s *Shared) settle(now time.Time, c fleet.Claim, grant fleet.LimitGrant) {
+	s.places, s.slots, s.others = grant.Places, grant.Slots, rateWindowOf(s.claimedAt, grant.Others)
 	s.claiming, s.answeredAt, s.short = false, now, false
 	if c.Last {
 		s.resting = !s.demand.sentAt.After(s.claimedAt) // While the store is away, attempts go without a grant.

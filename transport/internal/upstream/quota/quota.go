@@ -22,7 +22,7 @@ const settle = 5 * time.Second
 type Quota struct {
 	Size
 
-	sent       window
+	sent       rateWindow
 	taken      int // tickets that have not been used yet; they count as sent
 	open       int // tickets and attempts that have not ended
 	holdsUntil time.Time
@@ -76,11 +76,11 @@ func (q *Quota) Opens(now time.Time, r gate.Request) time.Duration {
 
 // Turn implements [gate.Rule]. Only the rate tells anything: a slot may come free at any moment.
 func (q *Quota) Turn(now time.Time, ahead int) time.Duration {
-	return q.turnAt(now, ahead, q.Rate, new(window))
+	return q.turnAt(now, ahead, q.Rate, new(rateWindow))
 }
 
 // turnAt is Turn if there are so many places, of which others take some up too.
-func (q *Quota) turnAt(now time.Time, ahead, places int, others *window) time.Duration {
+func (q *Quota) turnAt(now time.Time, ahead, places int, others *rateWindow) time.Duration {
 	if q.Rate == 0 {
 		return 0
 	}

@@ -22,9 +22,9 @@ type Shared struct {
 
 	places, slots fleet.Portion
 	validUntil    time.Time
-	others        window    // the attempts of the other instances, as of the latest grant
-	short         bool      // That grant was for less than it needed.
-	pressedUntil  time.Time // See [fleet.Demand].
+	others        rateWindow // the attempts of the other instances, as of the latest grant
+	short         bool       // That grant was for less than it needed.
+	pressedUntil  time.Time  // See [fleet.Demand].
 
 	resting    bool
 	listed     urgency       // with which it stands on the broker's list
@@ -93,7 +93,7 @@ func (s *Shared) Opens(now time.Time, r gate.Request) time.Duration {
 	if s.Concurrency > 0 && s.open+r.Reserved >= slots || s.Rate > 0 && places == 0 {
 		return gate.Never
 	}
-	wait := s.turnAt(now, r.Reserved, places, new(window))
+	wait := s.turnAt(now, r.Reserved, places, new(rateWindow))
 	if r.Looking {
 		wait = max(wait, s.Turn(now, r.Reserved))
 	}
@@ -107,7 +107,7 @@ func (s *Shared) Opens(now time.Time, r gate.Request) time.Duration {
 func (s *Shared) Turn(now time.Time, ahead int) time.Duration {
 	turn := s.turnAt(now, ahead, s.Rate, &s.others)
 	if standing := s.broker.standing(); standing.alone {
-		turn = max(turn, s.turnAt(now, ahead, max(s.Rate/standing.parts, 1), new(window)))
+		turn = max(turn, s.turnAt(now, ahead, max(s.Rate/standing.parts, 1), new(rateWindow)))
 	}
 	return turn
 }

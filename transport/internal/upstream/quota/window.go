@@ -7,8 +7,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/fleet"
 )
 
-// window is the attempts that still count toward a rate.
-type window struct {
+// rateWindow is the attempts that still count toward a rate.
+type rateWindow struct {
 	log           []batch // the oldest first
 	sent, expired int     // in all
 }
@@ -19,8 +19,8 @@ type batch struct {
 	sent   int // in all, up to its last
 }
 
-// windowOf counts the departures from a moment.
-func windowOf(from time.Time, departures []fleet.Departure) (w window) {
+// rateWindowOf counts the departures from a moment.
+func rateWindowOf(from time.Time, departures []fleet.Departure) (w rateWindow) {
 	for _, d := range departures {
 		w.sent += d.N
 		w.log = append(w.log, batch{from.Add(d.After), w.sent})
@@ -28,16 +28,16 @@ func windowOf(from time.Time, departures []fleet.Departure) (w window) {
 	return w
 }
 
-func (w *window) count() int { return w.sent - w.expired }
+func (w *rateWindow) count() int { return w.sent - w.expired }
 
-func (w *window) advance(now time.Time) {
+func (w *rateWindow) advance(now time.Time) {
 	for len(w.log) > 0 && !now.Before(w.log[0].leaves) {
 		w.expired, w.log = w.log[0].sent, w.log[1:]
 	}
 }
 
 // countAt is how many of them will be left at a later moment.
-func (w *window) countAt(t time.Time) int {
+func (w *rateWindow) countAt(t time.Time) int {
 	if gone := sort.Search(len(w.log), func(i int) bool { return w.log[i].leaves.After(t) }); gone > 0 {
 		return w.sent - w.log[gone-1].sent
 	}
@@ -45,7 +45,7 @@ func (w *window) countAt(t time.Time) int {
 }
 
 // add takes in an attempt that leaves no sooner than this, and up to a grain later.
-func (w *window) add(leaves time.Time, grain time.Duration) {
+func (w *rateWindow) add(leaves time.Time, grain time.Duration) {
 	if len(w.log) == 0 || w.log[len(w.log)-1].leaves.Before(leaves) {
 		w.log = append(w.log, batch{leaves: leaves.Add(grain)})
 	}
@@ -54,7 +54,7 @@ func (w *window) add(leaves time.Time, grain time.Duration) {
 }
 
 // remove undoes add.
-func (w *window) remove(leaves time.Time) {
+func (w *rateWindow) remove(leaves time.Time) {
 	w.sent--
 	for i := len(w.log) - 1; i >= 0 && !w.log[i].leaves.Before(leaves); i-- { // its own batch, and the later ones
 		w.log[i].sent--
@@ -62,7 +62,7 @@ func (w *window) remove(leaves time.Time) {
 }
 
 // untilDownTo is how long it takes until at most so many are left, in this window and another together.
-func (w *window) untilDownTo(now time.Time, most int, other *window) time.Duration {
+func (w *rateWindow) untilDownTo(now time.Time, most int, other *rateWindow) time.Duration {
 	fits := func(t time.Time) bool { return w.countAt(t)+other.countAt(t) <= most }
 	if fits(now) {
 		return 0
@@ -79,7 +79,7 @@ func (w *window) untilDownTo(now time.Time, most int, other *window) time.Durati
 
 // departures sums the log up in steps, each with the time of its last batch. No step reaches across the end of a grant that
 // is asked for now, because the ledger must know which places may be used again before that.
-func (w *window) departures(now time.Time, step time.Duration) (all []fleet.Departure) {
+func (w *rateWindow) departures(now time.Time, step time.Duration) (all []fleet.Departure) {
 	counted := w.expired
 	for rest := w.log; len(rest) > 0; {
 		first := rest[0].leaves.Sub(now)
