@@ -38,24 +38,32 @@ func (t *Transport) joinControls(ctx caddy.Context, c *transport.Config) (err er
 	return err
 }
 
+// limitKey tells a limit from one with the same settings in another store.
+type limitKey struct {
+	config.LimitValues
+	store string
+}
+
 func (t *Transport) joinLimit(ctx caddy.Context, l config.LimitValues) (_ *transport.Limit, err error) {
-	key := struct {
-		config.LimitValues
-		store string
-	}{LimitValues: l}
-	c := transport.LimitConfig{Rate: l.Rate, Period: l.Period, Concurrency: l.Concurrency, MaxWait: l.MaxWait, Keyed: l.Key != ""}
+	var link ledgers.Link
 	if l.Shared {
 		// Instances of different releases must agree on these words.
-		c.Ledger, key.store, err = ledgers.Open(ctx, t.values.Policies.Name, fmt.Sprint(l.Rate, int64(l.Period), l.Concurrency), l.Key)
+		link, err = ledgers.Open(ctx, t.values.Policies.Name, fmt.Sprint(l.Rate, int64(l.Period), l.Concurrency), l.Key)
 		if err != nil {
 			return nil, fmt.Errorf("shared: %w", err)
 		}
 	}
-	fresh, err := transport.NewLimit(c)
+	fresh, err := transport.NewLimit(transport.LimitConfig{
+		Rate: l.Rate, Period: l.Period, Concurrency: l.Concurrency, MaxWait: l.MaxWait, Keyed: l.Key != "", Ledger: link.Ledger,
+	})
 	if err != nil {
 		return nil, err
 	}
-	return kept(t, key, fresh), nil
+	limit := kept(t, limitKey{l, link.Location}, fresh)
+	if l.Shared {
+		link.BeforeExit(limit.GiveBack)
+	}
+	return limit, nil
 }
 
 type controlKey[S comparable] struct {

@@ -125,6 +125,11 @@ func NewLimit(c LimitConfig) (*Limit, error) {
 // Deprecated: It is for this module's own use.
 func (l *Limit) Status() []load.Status { return l.state.Status() }
 
+// GiveBack returns to its ledger what it has borrowed and not used.
+//
+// Deprecated: It is for this module's own use.
+func (l *Limit) GiveBack() { l.state.GiveBack() }
+
 func (c Config) controls() *upstream.Controls {
 	var controls []upstream.Control
 	if c.Cooldown != nil {

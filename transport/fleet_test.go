@@ -34,6 +34,7 @@ type testFleet struct {
 	hits            []hitFrom
 	open, mostOpen  int
 	isAway, isStuck bool
+	breaks          int // so many exchanges will fail
 }
 
 type hitFrom struct {
@@ -101,6 +102,9 @@ func (m *member) Exchange(ctx context.Context, size fleet.Capacity, claims []fle
 		switch {
 		case m.dead:
 			err = fleet.ErrClosed
+		case f.breaks > 0:
+			f.breaks--
+			err = errors.New("a broken connection")
 		case f.isAway || stuck:
 			err = errors.New("away")
 		default:
@@ -120,11 +124,11 @@ func (m *member) Exchange(ctx context.Context, size fleet.Capacity, claims []fle
 	return grants, err
 }
 
-func (m *member) Uses(context.Context) (all []fleet.Usage, _ error) {
+func (m *member) Uses(_ context.Context, size fleet.Capacity) (all []fleet.Usage, _ error) {
 	m.of.change(func() {
 		for _, ofQuota := range m.of.holdings {
 			for holder, h := range ofQuota {
-				all = append(all, h.UseAt(time.Now(), holder))
+				all = append(all, h.UseAt(time.Now(), size, holder))
 			}
 		}
 	})
@@ -427,6 +431,26 @@ func TestEveryInstanceKnowsTheFleetsUse(t *testing.T) {
 			require.Len(t, status, 1)
 			assert.Equal(t, []int{own, 5}, []int{status[0].InWindow, status[0].Fleet.InWindow})
 			assert.InDelta(t, 0.5, status[0].Fleet.Used, 0)
+		}
+	})
+}
+
+func TestOneBrokenConnectionIsNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, transport.LimitConfig{Rate: 2, Period: time.Hour})
+		spaced(2, time.Second, func(int) got { return f.get(0) })
+		f.change(func() { f.breaks = 1 })
+		assert.Equal(t, 429, f.get(1).status)
+	})
+}
+
+func TestARequestKeepsItsSharedSlotWhileItWaitsAtAnotherLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, oneAtOnce)
+		shared := limits(t, transport.LimitConfig{Concurrency: 2, Keyed: true, Ledger: f.instances[0]}, oneAtOnce)
+		tr := build(t, transport.Config{Base: after(time.Second, ok), Limits: shared})
+		for i, g := range spaced(20, 10*ms, func(int) got { return sendVia(tr, request(t.Context(), "GET", "http://"+host, nil), withKey("k")) }) {
+			assert.InDelta(t, float64(i+1)-0.01*float64(i), g.took.Seconds(), 0.005, i)
 		}
 	})
 }

@@ -22,7 +22,7 @@ type Ledger interface {
 	// Exchange answers each claim, in one transaction.
 	Exchange(context.Context, Capacity, []Claim) ([]LimitGrant, error)
 	// Uses lists what the holders have last said that they use.
-	Uses(context.Context) ([]Usage, error)
+	Uses(context.Context, Capacity) ([]Usage, error)
 	// Instances is how many were alive, this one included, when the store was last heard from.
 	Instances() int
 }

@@ -77,11 +77,11 @@ func (h Holding) departuresAt(now time.Time) (coming []Departure) {
 	return coming
 }
 
-// UseAt is what is left of the use that the holder has reported.
-func (h Holding) UseAt(now time.Time, holder string) Usage {
-	use := Usage{Scope: h.Scope, Holder: holder}
-	for _, d := range h.departuresAt(now) {
-		use.InWindow += d.N
+// UseAt is what is left of the use that the holder has reported. If it has fallen silent, that includes all that it may have used since.
+func (h Holding) UseAt(now time.Time, size Capacity, holder string) Usage {
+	use := Usage{Scope: h.Scope, Holder: holder, InWindow: h.placesAt(now, size.Window)}
+	if now.Before(h.Until) {
+		use.InWindow = leavingAfter(h.Departures, now.Sub(h.At))
 	}
 	if h.Alive {
 		use.InFlight = h.InFlight

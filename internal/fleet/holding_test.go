@@ -16,6 +16,7 @@ func TestAHolderThatFallsSilentMayHaveUsedEveryPlaceThatWasFree(t *testing.T) {
 	h := Holding{At: noon, Until: noon.Add(Validity), Places: Stake{Held: 10}, Departures: []Departure{{2 * time.Second, 1}, {30 * time.Second, 5}}}
 	for after, want := range map[time.Duration]int{0: 10, 29 * time.Second: 10, 30 * time.Second: 5, 62 * time.Second: 5, 63 * time.Second: 0} {
 		assert.Equal(t, want, h.placesAt(noon.Add(after), time.Minute), after)
+		assert.Equal(t, map[bool]int{true: 6, false: want}[after == 0], h.UseAt(noon.Add(after), Capacity{Window: time.Minute}, "").InWindow, after)
 	}
 }
 

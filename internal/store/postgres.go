@@ -38,7 +38,7 @@ var postgresDialect = dialect{
 	inColumn:   ` = ANY (ARRAY(%s)) `,
 	stretch:    `(%[1]s, seq) > (%[2]s, %[3]s) AND (%[1]s, seq) < (%[2]s, %[4]s)`,
 	forUpdate:  ` FOR UPDATE`, skipLocked: ` FOR UPDATE SKIP LOCKED`,
-	skipSync: `SELECT set_config('synchronous_commit', $1, true)`,
+	hurry: `SELECT set_config('synchronous_commit', 'off', true), set_config('idle_in_transaction_session_timeout', $1, true)`,
 	// These are the same locks as those of the first release, which may still be running.
 	lock: `SELECT pg_advisory_xact_lock(hashtextextended('caddy-retry ' || name, 0)) FROM unnest(CAST($1 AS text[])) AS name`,
 }

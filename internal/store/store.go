@@ -154,10 +154,11 @@ func (s *Store) Write(change func(*Tx) error) error {
 }
 
 // WriteUnsynced is Write for a change that a crash of the database may undo. It gives up when ctx ends, which must have a deadline.
+// If this process freezes in it, it loses its locks after a second, before those who wait for them give up.
 func (s *Store) WriteUnsynced(ctx context.Context, change func(*Tx) error) error {
 	return s.runWithin(ctx, transaction, func(tx *Tx) error {
-		if tx.dialect.skipSync != "" {
-			if err := tx.Exec(tx.dialect.skipSync, "off"); err != nil {
+		if tx.dialect.hurry != "" {
+			if err := tx.Exec(tx.dialect.hurry, "1s"); err != nil {
 				return err
 			}
 		}

@@ -51,7 +51,7 @@ type dialect struct {
 	stretch               string // a format
 	forUpdate, skipLocked string
 	lock                  string // a statement for a list of names; empty where one transaction runs at a time
-	skipSync              string // a statement that takes the word off; empty where transactions share their sync
+	hurry                 string // a statement that skips the sync, and takes the time for which the transaction may be idle
 }
 
 // session is a transaction or a pool of either driver.

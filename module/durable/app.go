@@ -28,12 +28,13 @@ const appName = "retry_store"
 type app struct {
 	settings.Store
 
-	config                     storeConfig
-	queues                     map[string]*queueHandler
-	queueViews                 map[string]operate.QueueView
-	dedupes                    map[string][]string // the names of the labels of each
-	hasConsole, hasSharedLimit bool
-	servers                    map[*caddyhttp.Server]bool // those with a retry_dedupe
+	config       storeConfig
+	queues       map[string]*queueHandler
+	queueViews   map[string]operate.QueueView
+	dedupes      map[string][]string // the names of the labels of each
+	hasConsole   bool
+	sharedLimits []func()                   // Each has one give back what it holds.
+	servers      map[*caddyhttp.Server]bool // those with a retry_dedupe
 
 	// started is closed once Start has ended. Apps start in no fixed order, so requests may come before that.
 	started    chan struct{}
@@ -87,7 +88,7 @@ func appOf(ctx caddy.Context) (*app, error) {
 
 // needed is true for a console too, if the configuration names a store for it. Other instances may be filling that.
 func (a *app) needed() bool {
-	return len(a.queues)+len(a.dedupes) > 0 || a.hasSharedLimit || a.hasConsole && a.SQLite+a.Postgres != ""
+	return len(a.queues)+len(a.dedupes)+len(a.sharedLimits) > 0 || a.hasConsole && a.SQLite+a.Postgres != ""
 }
 
 func (a *app) Start() error {
@@ -136,6 +137,13 @@ func (a *app) Cleanup() error {
 		a.endStartUp()
 		close(a.left)
 		a.joining.Wait()
+	}
+	if caddy.Exiting() {
+		var limits sync.WaitGroup
+		for _, giveBack := range a.sharedLimits {
+			limits.Go(giveBack)
+		}
+		limits.Wait()
 	}
 	if e := a.engine.Load(); e != nil {
 		e.leave(&a.config)

@@ -23,7 +23,7 @@ func init() {
 	caddy.RegisterModule(new(consoleHandler))
 	observe.RegisterAdmin(appName, adminRoutes()...)
 	subcommand.Register()
-	ledgers.Register(openLedger)
+	ledgers.Register(linkLedger)
 
 	httpcaddyfile.RegisterGlobalOption(appName, parseStore)
 	httpcaddyfile.RegisterHandlerDirective("retry_queue", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {

@@ -40,6 +40,20 @@ func TestInstancesCountTogetherThroughReloadsAndRestarts(t *testing.T) {
 	})
 }
 
+func TestAStopLeavesTheOthersAllThatWasNotUsed(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		u := caddytest.StartUpstream(t, ok)
+		for _, requests := range []int{20, 110} {
+			p := start(t, storeAt(at, ""), "reverse_proxy "+sharedLimitTo(u.Addr, "rate 100/d"))
+			for range requests {
+				p.Call("GET", "/")
+			}
+			p.Stop()
+		}
+		assert.Len(t, u.Hits("/"), 100)
+	})
+}
+
 func TestTheSlotOfAKilledInstanceComesFree(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, at store.Location) {
 		u := caddytest.StartUpstream(t, caddytest.Hang, ok)

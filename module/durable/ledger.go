@@ -9,6 +9,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/fleet"
 	"github.com/caddy-retry/caddy-retry/internal/fleet/ledger"
 	"github.com/caddy-retry/caddy-retry/internal/store"
+	"github.com/caddy-retry/caddy-retry/module/internal/ledgers"
 )
 
 // followingLedger is a limit's ledger in whichever engine is open at a location, since a limit outlives the configuration that made it.
@@ -19,14 +20,17 @@ type followingLedger struct {
 	latest   atomic.Pointer[engine]
 }
 
-func openLedger(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error) {
+func linkLedger(ctx caddy.Context, identity ...string) (ledgers.Link, error) {
 	a, err := appOf(ctx)
 	if err != nil {
-		return nil, "", err
+		return ledgers.Link{}, err
 	}
-	a.hasSharedLimit = true
 	at := a.config.location
-	return &followingLedger{location: at, started: a.started, limit: store.Hash(identity...)}, store.Hash(at.Path, at.URL), nil
+	return ledgers.Link{
+		Ledger:     &followingLedger{location: at, started: a.started, limit: store.Hash(identity...)},
+		Location:   store.Hash(at.Path, at.URL),
+		BeforeExit: func(giveBack func()) { a.sharedLimits = append(a.sharedLimits, giveBack) },
+	}, nil
 }
 
 // use calls f while it holds the engine.
@@ -56,9 +60,9 @@ func (l *followingLedger) Exchange(ctx context.Context, size fleet.Capacity, cla
 	return grants, err
 }
 
-func (l *followingLedger) Uses(ctx context.Context) (uses []fleet.Usage, err error) {
+func (l *followingLedger) Uses(ctx context.Context, size fleet.Capacity) (uses []fleet.Usage, err error) {
 	err = l.use(ctx, func(open ledger.Stored) (err error) {
-		uses, err = open.Uses(ctx)
+		uses, err = open.Uses(ctx, size)
 		return err
 	})
 	return uses, err

@@ -65,10 +65,10 @@ func (l Stored) Exchange(ctx context.Context, size fleet.Capacity, claims []flee
 }
 
 // Uses implements [fleet.Ledger].
-func (l Stored) Uses(ctx context.Context) (all []fleet.Usage, err error) {
+func (l Stored) Uses(ctx context.Context, size fleet.Capacity) (all []fleet.Usage, err error) {
 	err = l.Store.ReadWithin(ctx, func(tx *store.Tx) error {
 		now := l.Store.Now()
-		return l.each(tx, func(_, holder string, h fleet.Holding) { all = append(all, h.UseAt(now, holder)) }, `ORDER BY quota LIMIT $2 + 0`, maxUses)
+		return l.each(tx, func(_, holder string, h fleet.Holding) { all = append(all, h.UseAt(now, size, holder)) }, `ORDER BY quota LIMIT $2 + 0`, maxUses)
 	})
 	return all, err
 }

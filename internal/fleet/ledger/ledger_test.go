@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"context"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -76,7 +77,7 @@ func TestAnInstanceThatLeavesFreesItsSlotsAtOnceAndItsPlacesAfterAWindow(t *test
 		ask(t, leaving, size, fleet.Claim{Holder: "a", Slots: all, InFlight: 1})
 		ask(t, Stored{leaving.Store, "rate"}, fleet.Capacity{Places: 1, Window: time.Hour}, fleet.Claim{Holder: "r", Places: all})
 		assert.Zero(t, ask(t, staying, size, fleet.Claim{Holder: "b", Slots: all}).Slots.Allowed)
-		uses, err := staying.Uses(t.Context())
+		uses, err := staying.Uses(t.Context(), fleet.Capacity{})
 		assert.Contains(t, uses, fleet.Usage{Holder: "a", InFlight: 1}, err)
 
 		Leave(leaving.Store)
@@ -97,8 +98,31 @@ func TestTheRowOfAnIdleKeyExpires(t *testing.T) {
 			ask(t, l, fleet.Capacity{Places: 5, Window: window}, fleet.Claim{Holder: holder, Places: fleet.Demand{Keep: 1}, Last: true})
 		}
 		require.Eventually(t, func() bool {
-			uses, _ := l.Uses(t.Context())
+			uses, _ := l.Uses(t.Context(), fleet.Capacity{})
 			return len(uses) == 1 && uses[0].Holder == "long"
 		}, 30*time.Second, 50*time.Millisecond)
 	})
+}
+
+func TestAFrozenInstanceLosesItsLockBeforeTheOthersGiveUp(t *testing.T) {
+	t.Parallel()
+	l, _ := open(t, storetest.Postgres(t))
+	locked, thaw := make(chan struct{}), make(chan struct{})
+	var frozen sync.WaitGroup
+	frozen.Go(func() {
+		assert.Error(t, l.Store.WriteUnsynced(t.Context(), func(tx *store.Tx) error {
+			_ = tx.Lock("limit " + l.Limit)
+			_, err := tx.Now()
+			close(locked)
+			<-thaw
+			return err
+		}))
+	})
+	<-locked
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second) // Any other transaction may be idle for 5 s.
+	defer cancel()
+	_, err := l.Exchange(ctx, fleet.Capacity{Slots: 1}, nil)
+	assert.NoError(t, err)
+	close(thaw)
+	frozen.Wait()
 }

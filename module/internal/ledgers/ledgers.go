@@ -9,19 +9,27 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/fleet"
 )
 
-// OpenFunc returns the ledger of a limit in a configuration's retry_store. Limits count together if their identity is the same.
-// Two ledgers with the same location stand for each other, also across a reload.
-type OpenFunc func(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error)
+// Link joins a limit to a configuration's retry_store.
+type Link struct {
+	Ledger fleet.Ledger
+	// Two ledgers of a limit with the same Location stand for each other, also across a reload.
+	Location string
+	// BeforeExit has a function called when the process ends, while the store is still open.
+	BeforeExit func(func())
+}
 
-var opener OpenFunc
+// OpenFunc makes a link. Limits count together if their identity is the same.
+type OpenFunc func(ctx caddy.Context, identity ...string) (Link, error)
+
+var open OpenFunc
 
 // Register is called once, at start-up, by the package that has the store.
-func Register(o OpenFunc) { opener = o }
+func Register(f OpenFunc) { open = f }
 
 // Open calls the registered [OpenFunc].
-func Open(ctx caddy.Context, identity ...string) (_ fleet.Ledger, location string, _ error) {
-	if opener == nil {
-		return nil, "", errors.New("it needs retry_store, which the lean build leaves out; use the full build")
+func Open(ctx caddy.Context, identity ...string) (Link, error) {
+	if open == nil {
+		return Link{}, errors.New("it needs retry_store, which the lean build leaves out; use the full build")
 	}
-	return opener(ctx, identity...)
+	return open(ctx, identity...)
 }

@@ -8,6 +8,6 @@ import (
 )
 
 func TestABuildWithoutAStoreSaysSo(t *testing.T) {
-	_, _, err := Open(caddy.Context{})
+	_, err := Open(caddy.Context{})
 	assert.ErrorContains(t, err, "the lean build leaves out")
 }

@@ -28,6 +28,7 @@ type limitRule interface {
 	gate.Rule
 	Used() load.Use
 	Holder() string
+	GiveBack() (done bool)
 }
 
 var (
@@ -108,6 +109,17 @@ func (*Limit) report(p pass, r AttemptResult) cover {
 }
 
 func (l *Limit) holdsSlot() bool { return l.size.Concurrency > 0 }
+
+// GiveBack waits up to a second for the ledger to have back all that is spare. Otherwise that would count as used once this process has ended.
+func (l *Limit) GiveBack() {
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		done := true
+		l.each(func(_ load.Status, rule limitRule) { done = rule.GiveBack() && done })
+		if done {
+			return
+		}
+	}
+}
 
 // Status describes the upstreams and keys for which the limit is counting attempts or holding requests, here or in the fleet.
 func (l *Limit) Status() (all []load.Status) {

@@ -63,6 +63,11 @@ func (b *Broker) NewQuota() *Shared {
 
 func (b *Broker) standing() *standing { return b.current.Load() }
 
+func (b *Broker) capacity() fleet.Capacity {
+	length, grain := b.size.window()
+	return fleet.Capacity{Places: b.size.Rate, Slots: b.size.Concurrency, Window: length + grain}
+}
+
 // poll is the time between the claims of an instance that is short. It grows with the fleet, whose exchanges take turns.
 func (b *Broker) poll() time.Duration {
 	return min(max(50*time.Millisecond, time.Duration(b.ledger.Instances())*10*time.Millisecond), renewal)
@@ -75,7 +80,7 @@ func (b *Broker) Uses() (uses []fleet.Usage, parts int) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience/2)
 	defer cancel()
-	uses, err := b.ledger.Uses(ctx)
+	uses, err := b.ledger.Uses(ctx, b.capacity())
 	if err != nil {
 		return nil, b.ledger.Instances()
 	}
@@ -134,8 +139,10 @@ func (b *Broker) exchange(batch []*Shared, probing bool) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	length, grain := b.size.window()
-	grants, err := b.ledger.Exchange(ctx, fleet.Capacity{Places: b.size.Rate, Slots: b.size.Concurrency, Window: length + grain}, claims)
+	grants, err := b.ledger.Exchange(ctx, b.capacity(), claims)
+	if err != nil && !probing && ctx.Err() == nil { // One broken connection is no reason to go on alone.
+		grants, err = b.ledger.Exchange(ctx, b.capacity(), claims)
+	}
 	b.note(err)
 	for i, s := range claimants {
 		s.with(func(now time.Time) {

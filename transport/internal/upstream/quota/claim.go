@@ -32,6 +32,13 @@ func (s *Shared) mayRest(now time.Time) bool {
 	return !s.hasRequests() && s.places.Spare+s.slots.Spare == 0 && !now.Before(s.pressedUntil)
 }
 
+// GiveBack forgets why it wanted anything to spare, so that its last claim follows. It is done when that has been answered.
+func (s *Shared) GiveBack() (done bool) {
+	s.places.Spare, s.slots.Spare, s.pressedUntil = 0, 0, time.Time{}
+	s.demand.recurring, s.demand.refused = false, 0
+	return s.resting || s.broker.standing().alone
+}
+
 // nextClaim says when that is due.
 func (s *Shared) nextClaim(now time.Time) (time.Time, urgency) {
 	standing := s.broker.standing()
