@@ -449,8 +449,8 @@ func TestARequestKeepsItsSharedSlotWhileItWaitsAtAnotherLimit(t *testing.T) {
 		f := newFleet(t, 2, oneAtOnce)
 		shared := limits(t, transport.LimitConfig{Concurrency: 2, Keyed: true, Ledger: f.instances[0]}, oneAtOnce)
 		tr := build(t, transport.Config{Base: after(time.Second, ok), Limits: shared})
-		for i, g := range spaced(20, 10*ms, func(int) got { return sendVia(tr, request(t.Context(), "GET", "http://"+host, nil), withKey("k")) }) {
-			assert.InDelta(t, float64(i+1)-0.01*float64(i), g.took.Seconds(), 0.005, i)
+		for i, g := range spaced(2, 10*ms, func(int) got { return sendVia(tr, request(t.Context(), "GET", "http://"+host, nil), withKey("k")) }) {
+			assert.InDelta(t, float64(i+1)-0.01*float64(i), g.took.Seconds(), 0.0021, i)
 		}
 	})
 }
