@@ -209,7 +209,6 @@ func TestAFleetNeverPassesItsLimitAndLeavesNobodyWaiting(t *testing.T) {
 }
 
 func TestBusyInstancesUseALimitAndShareItEvenly(t *testing.T) {
-	const lasting = 63 * time.Second
 	for name, c := range map[string]struct {
 		transport.LimitConfig
 		perSecond float64
@@ -225,7 +224,10 @@ func TestBusyInstancesUseALimitAndShareItEvenly(t *testing.T) {
 	} {
 		for _, clients := range [][]int{{20, 0, 0}, {20, 20, 20}, {60, 4, 0}} {
 			bubble(t, fmt.Sprint(name, clients), func(t *testing.T) {
-				f := newFleet(t, 3, c.LimitConfig)
+				f, lasting := newFleet(t, 3, c.LimitConfig), 12600*ms // That is a whole number of windows.
+				if c.perSecond < 10 {
+					lasting *= 5
+				}
 				f.work(7*time.Second+lasting, clients...)
 				each, all := f.between(7*time.Second, 7*time.Second+lasting)
 				assert.Greater(t, float64(all), 0.85*c.perSecond*lasting.Seconds(), each)

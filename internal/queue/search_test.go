@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -61,11 +62,13 @@ var labelsOf = map[string]func(n int) string{
 
 // fill writes rows for this queue, and each tenth for another.
 func (r *rig) fill() {
-	r.exec(`WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
+	for first := 1; first <= filled; first += 1000 {
+		r.exec(`WITH RECURSIVE numbers (n) AS (SELECT CAST($2 AS INTEGER) UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
 		INSERT INTO retry_deliveries (id, queue, state, in_line, attempts, record, group_name, accepted_at, ended_at)
 		SELECT CAST(n AS TEXT), CASE n % 10 WHEN 0 THEN 'other' ELSE 'q' END,
 			CASE n % 5 WHEN 1 THEN 'dead' WHEN 3 THEN 'canceled' WHEN 4 THEN 'pending' ELSE 'delivered' END,
-			false, 0, '{}', substr('abc', 1, n % 4), n, CASE WHEN n % 5 < 4 THEN n + n % 7 * 1000 END FROM numbers ORDER BY numbers.n`, filled)
+			false, 0, '{}', substr('abc', 1, n % 4), n, CASE WHEN n % 5 < 4 THEN n + n % 7 * 1000 END FROM numbers ORDER BY numbers.n`, min(first+999, filled), first)
+	}
 	rows := map[int64][]int64{}
 	for n := 1; n <= filled; n++ {
 		d := Delivery{Queue: map[bool]string{true: "other", false: "q"}[n%10 == 0], Group: "abc"[:n%4]}
@@ -76,17 +79,16 @@ func (r *rig) fill() {
 			rows[id] = append(rows[id], int64(n))
 		}
 	}
-	require.NoError(r.t, r.store.Write(func(tx *store.Tx) error {
-		for id, numbers := range rows {
-			if err := tx.Exec(`INSERT INTO retry_labels SELECT CAST($1 AS BIGINT), seq FROM retry_deliveries WHERE seq`+tx.OneOf("$2"), id, numbers); err != nil {
-				return err
-			}
-			if err := tx.Exec(`UPDATE retry_deliveries SET label_bits = label_bits | $1 WHERE seq`+tx.OneOf("$2"), labelBits([]int64{id}), numbers); err != nil {
-				return err
-			}
+	for id, all := range rows {
+		for numbers := range slices.Chunk(all, 500) { // With the race detector, one transaction for all would pass the store's time limit.
+			require.NoError(r.t, r.store.Write(func(tx *store.Tx) error {
+				return errors.Join(
+					tx.Exec(`INSERT INTO retry_labels SELECT CAST($1 AS BIGINT), seq FROM retry_deliveries WHERE seq`+tx.OneOf("$2"), id, numbers),
+					tx.Exec(`UPDATE retry_deliveries SET label_bits = label_bits | $1 WHERE seq`+tx.OneOf("$2"), labelBits([]int64{id}), numbers))
+			}))
 		}
-		return tx.Exec(`UPDATE retry_deliveries SET label_bits = $1 WHERE seq < 200`, -1) // These seem to have every label.
-	}))
+	}
+	r.exec(`UPDATE retry_deliveries SET label_bits = $1 WHERE seq < 200`, -1) // These seem to have every label.
 }
 
 func randomFilter(random *rand.Rand) (f Filter) {

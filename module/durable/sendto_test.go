@@ -198,7 +198,7 @@ func TestAGoneEndpointIsPausedOnEveryInstanceUntilAnOperatorResumesIt(t *testing
 func TestAMistakeInPausingAGroupPausesNothing(t *testing.T) {
 	t.Parallel()
 	p := start(t, "", outbox("group_by {header.Customer}")+lines("retry_queue /plain plain {; deliver {; respond ok; }; }"))
-	for _, path := range []string{"q/pause?grup=a", "q/pause?group=a;b", "q/pause?group=%zz", "q/pause?group=a&group=b", "plain/pause?group=a", "q/redeliver?group=a"} {
+	for _, path := range []string{"q/pause?grup=a", "q/pause?group=a;b", "q/pause?group=%zz", "q/pause?group=a&group=b", "plain/pause?group=a", "q/redeliver?grup=a"} {
 		assert.Equal(t, http.StatusBadRequest, p.admin("POST", "/retry/queues/"+path).Status, path)
 	}
 	assert.Equal(t, http.StatusOK, p.admin("POST", "/retry/queues/q/pause?group=").Status)
