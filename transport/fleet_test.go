@@ -240,6 +240,17 @@ func TestBusyInstancesUseALimitAndShareItEvenly(t *testing.T) {
 	}
 }
 
+func TestAFewSlowClientsGetAllThatTheyCanUseBesideAGreedyInstance(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 2, perSecond(60))
+		f.takes = 200 * ms
+		f.work(25*time.Second, 500, 4)
+		each, all := f.between(5*time.Second, 25*time.Second)
+		assert.Greater(t, each[1], 20*17, "they can send 20 a second")
+		assert.Greater(t, all, 20*51)
+	})
+}
+
 func TestAGreedyInstanceLeavesAModestOneWhatItNeeds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t, 2, perSecond(60))

@@ -37,9 +37,7 @@ func (d division) decide(before Stake, demand Demand) (Portion, Stake) {
 	allowed := min(share+spare, free)
 
 	mine.Held = max(allowed, demand.Keep)
-	if demand.Pressed {
-		mine.Need = d.size
-	}
+	mine.Need = max(mine.Need, demand.Expect)
 	return Portion{Allowed: allowed, Spare: spare, Held: mine.Held}, mine
 }
 

@@ -61,8 +61,8 @@ type Demand struct {
 	Keep  int // is in use, or may come into use before the answer arrives
 	Need  int // is in use, or wanted by requests
 	Spare int // is welcome besides, if there is plenty
-	// Pressed has the others leave a whole share free. Clients that each wait for an answer show only a little of their need at a time.
-	Pressed bool
+	// Expect is what it is likely to need soon, if that is more. The others leave that free, up to its fair share.
+	Expect int
 }
 
 // LimitGrant is the answer to a claim.

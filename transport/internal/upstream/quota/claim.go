@@ -27,14 +27,20 @@ func (s *Shared) demands(now time.Time) (places, slots fleet.Demand) {
 	return of(s.Rate, s.sent.count()+s.taken, s.places), of(s.Concurrency, s.open, s.slots)
 }
 
+// expectsMore reports that requests have been held up, and that more are likely to follow them.
+func (s *Shared) expectsMore(now time.Time) bool {
+	need := s.sent.count() + s.demand.unmet()
+	return s.blockage.unblocked(need, s.Rate) > need && (s.blockage.blocked || now.Sub(s.demand.sentAt) < min(s.Period/2, linger))
+}
+
 // mayRest reports that there is no request, and no spare place or slot for one to come.
 func (s *Shared) mayRest(now time.Time) bool {
-	return !s.hasRequests() && s.places.Spare+s.slots.Spare == 0 && !now.Before(s.pressedUntil)
+	return !s.hasRequests() && s.places.Spare+s.slots.Spare == 0 && !s.expectsMore(now)
 }
 
 // GiveBack forgets why it wanted anything to spare, so that its last claim follows. It is done when that has been answered.
 func (s *Shared) GiveBack() (done bool) {
-	s.places.Spare, s.slots.Spare, s.pressedUntil = 0, 0, time.Time{}
+	s.places.Spare, s.slots.Spare, s.blockage = 0, 0, blockage{}
 	s.demand.recurring, s.demand.refused = false, 0
 	return s.resting || s.broker.standing().alone
 }
@@ -54,8 +60,6 @@ func (s *Shared) nextClaim(now time.Time) (time.Time, urgency) {
 		return now, urgent
 	case s.places.Spare == 0 && s.places.Held > places.Keep, s.mayRest(now):
 		return s.answeredAt.Add(s.broker.poll()), routine
-	case !s.short && s.claimedAt.Before(s.pressedUntil): // The others should learn at once when that is over.
-		return s.answeredAt.Add(min(s.pressedUntil.Sub(s.answeredAt), renewal)), routine
 	case s.short:
 		// Nothing is to be had before the next attempt leaves the window.
 		return s.answeredAt.Add(min(max(s.Turn(now, 0), s.broker.poll()), renewal)), routine
@@ -72,7 +76,9 @@ func (s *Shared) claim(now time.Time) fleet.Claim {
 		Departures: s.sent.departures(now, length/departureSteps), InFlight: s.open, Last: s.mayRest(now),
 	}
 	c.Places, c.Slots = s.demands(now)
-	c.Places.Pressed = now.Before(s.pressedUntil)
+	if s.expectsMore(now) {
+		c.Places.Expect = s.blockage.unblocked(c.Places.Need, s.Rate)
+	}
 	s.places.Allowed, s.slots.Allowed = min(s.places.Allowed, c.Places.Keep), min(s.slots.Allowed, c.Slots.Keep)
 	if c.Last {
 		c.Places.Spare, c.Slots.Spare, s.validUntil = 0, 0, now

@@ -52,3 +52,29 @@ func (d *demand) spare(now time.Time) int {
 	}
 	return int(math.Ceil(d.rateAt(now)))
 }
+
+// blockage measures for how much of the last period requests have been waiting for a place. Clients that each wait for their answer
+// show only a little of their need at a time, and this tells how much more they would have sent.
+type blockage struct {
+	share   float64
+	blocked bool
+	at      time.Time
+}
+
+func (b *blockage) advance(now time.Time, period time.Duration, blocked bool) {
+	if period == 0 || !blocked && !b.blocked && b.share == 0 {
+		b.at = now
+		return
+	}
+	remains := math.Exp(-now.Sub(b.at).Seconds() / period.Seconds())
+	b.share *= remains
+	if b.blocked {
+		b.share += 1 - remains
+	}
+	b.blocked, b.at = blocked, now
+}
+
+// unblocked is what a need would have been without the waiting, up to a bound.
+func (b *blockage) unblocked(need, most int) int {
+	return int(min(float64(need)/max(1-b.share, 1e-9), float64(most)))
+}

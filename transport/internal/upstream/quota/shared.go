@@ -15,16 +15,16 @@ import (
 // Its last claim gives back all but the places of its attempts, and puts it at rest again.
 type Shared struct {
 	Quota
-	broker *Broker
-	gate   *gate.Gate
-	holder string
-	demand demand
+	broker   *Broker
+	gate     *gate.Gate
+	holder   string
+	demand   demand
+	blockage blockage
 
 	places, slots fleet.Portion
 	validUntil    time.Time
 	others        rateWindow // the attempts of the other instances, as of the latest grant
 	short         bool       // That grant was for less than it needed.
-	pressedUntil  time.Time  // See [fleet.Demand].
 
 	resting    bool
 	listed     urgency       // with which it stands on the broker's list
@@ -130,10 +130,7 @@ func (s *Shared) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	s.others.advance(now)
 	s.demand.advance(now, waiting)
 	s.resting = s.resting && !s.hasRequests()
-	if waiting > 0 && s.sent.count()+s.taken+waiting > s.places.Allowed {
-		// What the others leave free may go unused for this long, so it is a small part of the period.
-		s.pressedUntil = now.Add(min(s.Period/10, linger))
-	}
+	s.blockage.advance(now, s.Period, waiting > 0 && s.sent.count()+s.taken+waiting > s.places.Allowed)
 	if s.broker.standing().alone {
 		s.answerThoseWhoAsk()
 	}
