@@ -25,7 +25,9 @@ lint: $(GOLANGCI_LINT)
 	cd internal/sdktest/withcache && $(abspath $(GOLANGCI_LINT)) run ./...
 
 soak:
-	go test -race -count 1 -timeout 0 -v -p 2 -parallel 8 -run 'TestChaos|TestCrashes' ./module ./module/durable -soak $(SOAK)
+	go test -race -count 1 -timeout 0 -v -run 'TestChaos' ./module -soak $(SOAK)
+	go test -race -count 1 -timeout 0 -v -run 'TestCrashes$$' ./module/durable -soak $(SOAK)
+	go test -race -count 1 -timeout 0 -v -run 'TestCrashesLeave' ./module/durable -soak $(SOAK)
 
 simulate:
 	go test -count 1 -timeout 0 -v ./transport/internal/simulator -wide

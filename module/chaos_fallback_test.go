@@ -47,7 +47,6 @@ func (c chaoticTarget) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestChaosAcrossTargets(t *testing.T) {
-	besideOthersInASoak(t)
 	c, spill, ranAt := &chaos{t: t}, t.TempDir(), new(sync.Map)
 	limits := "replay {; max_size 250KB; memory 16KiB; total_memory 256KiB; total_disk 1MiB; dir " + spill + "; }"
 	site := "retry_fallback {; strategy rotate; bench 5ms; " + limits + "; target closed {; reverse_proxy " + closedPort(t) + "; }"

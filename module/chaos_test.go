@@ -22,10 +22,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/caddytest"
 )
 
-var (
-	soak = flag.Duration("soak", 0, "run TestChaos for this long, in place of a fixed number of requests")
-	seed = flag.Uint64("seed", 1, "seed of TestChaos")
-)
+var seed = flag.Uint64("seed", 1, "seed of TestChaos")
 
 // chaos is both ends of its requests. The seed and a request's number settle all that they do.
 type chaos struct {
@@ -119,15 +116,7 @@ func (c *chaos) send(base string, id int) {
 	c.hits.Delete(id - 100_000) // a soak must not grow
 }
 
-// besideOthersInASoak makes a soak last as long as it was asked to, and not that long for each test.
-func besideOthersInASoak(t *testing.T) {
-	if *soak > 0 {
-		t.Parallel()
-	}
-}
-
 func TestChaos(t *testing.T) {
-	besideOthersInASoak(t)
 	c, spill := &chaos{t: t}, t.TempDir()
 	var h1, h2 string
 	for range 2 {
@@ -151,7 +140,7 @@ func TestChaos(t *testing.T) {
 // run sends requests, and reloads among them.
 func (c *chaos) run(caddy *caddytest.Caddy, requests int64) {
 	t := c.t
-	end := time.Now().Add(*soak)
+	end := caddytest.SoakEnd()
 	var senders sync.WaitGroup
 	for range 16 {
 		senders.Go(func() {

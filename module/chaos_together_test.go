@@ -49,7 +49,6 @@ func (c *weather) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestChaosWithEveryFeature(t *testing.T) {
-	besideOthersInASoak(t)
 	c, spill, charged := &chaos{t: t}, t.TempDir(), new(sync.Map)
 	var upstreams [3]string
 	for i, scheme := range []string{"", "", "h2c://"} {

@@ -44,7 +44,7 @@ type Keys struct {
 func New(s *store.Store, orphaned func(name, id string)) *Keys {
 	k := &Keys{store: s, orphaned: orphaned}
 	k.running, k.stop = context.WithCancel(context.Background())
-	s.Every(time.Second, k.sweep)
+	s.NowAndEvery(time.Second, k.sweep)
 	s.Every(time.Second, func() { s.Expire("retry_keys") })
 	return k
 }

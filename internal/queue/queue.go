@@ -68,7 +68,7 @@ func New(s *store.Store) *Engine {
 	s.Follow(e.dispatcher.hear)
 	e.work.Go(e.dispatcher.run)
 	e.work.Go(e.dispatcher.keepPolling)
-	s.Every(time.Second, e.rescue)
+	s.NowAndEvery(time.Second, e.rescue)
 	s.Every(time.Second, e.adoptJobs)
 	s.Every(time.Second, (&lineFreer{engine: e}).run)
 	s.Every(time.Second, (&groupSweeper{engine: e}).run)

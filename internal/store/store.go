@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // patience bounds each transaction and query, so that a database that hangs counts as one that is away.
@@ -95,6 +97,13 @@ func (s *Store) Close() {
 
 // Every runs a chore again and again, until the store closes.
 func (s *Store) Every(interval time.Duration, chore func()) { s.Repeat(interval, nil, chore) }
+
+// NowAndEvery is Every for a chore whose first run must not wait.
+func (s *Store) NowAndEvery(interval time.Duration, chore func()) {
+	first := make(chan struct{}, 1)
+	nudge.Send(first)
+	s.Repeat(interval, first, chore)
+}
 
 // Repeat is Every for a chore that can be asked to run sooner.
 func (s *Store) Repeat(interval time.Duration, sooner <-chan struct{}, chore func()) {

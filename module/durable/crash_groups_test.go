@@ -77,7 +77,7 @@ func TestCrashesLeaveEachDeathItsNoticeAndEachGroupItsBound(t *testing.T) {
 			})
 		}
 		moments := rand.New(rand.NewPCG(*seed, 4))
-		for end := time.Now().Add(*soak); kills < 3 || time.Now().Before(end); launch() {
+		for end := caddytest.SoakEnd(); kills < 3 || time.Now().Before(end); launch() {
 			eventually(t, "a delivery dies", func() bool { return len(running.Load().Entries("delivery is dead")) > 0 })
 			running.Load().Reload()
 			time.Sleep(time.Duration(moments.IntN(1000)) * time.Millisecond)

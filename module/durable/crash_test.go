@@ -21,10 +21,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/storetest"
 )
 
-var (
-	soak = flag.Duration("soak", 0, "run TestCrashes for this long, in place of a few kills")
-	seed = flag.Uint64("seed", 1, "seed of TestCrashes")
-)
+var seed = flag.Uint64("seed", 1, "seed of TestCrashes")
 
 const (
 	crashConcurrency = 4
@@ -188,7 +185,7 @@ func TestCrashes(t *testing.T) {
 
 		moments, reloads := rand.New(rand.NewPCG(*seed, 2)), 0
 		pause := func(most int) { time.Sleep(time.Duration(moments.IntN(most)) * time.Millisecond) }
-		for end := time.Now().Add(*soak); len(killed) < 4 || time.Now().Before(end); {
+		for end := caddytest.SoakEnd(); len(killed) < 4 || time.Now().Before(end); {
 			i := moments.IntN(len(l.instances))
 			for range 1 + moments.IntN(2) {
 				pause([]int{1000, 1000, 8000}[moments.IntN(3)]) // at times long enough for a takeover
