@@ -223,3 +223,21 @@ func TestAPurgeSaysIfABackupKeepsItFromErasingAndHoldsUpNoRequest(t *testing.T) 
 	assert.Zero(t, r.apply(Purge, ofAnn))
 	assert.False(t, bytes.Contains(filesOf(t, at), []byte("the note of ann")))
 }
+
+func TestAnActionNeverReachesWhatIsAcceptedAfterItBegan(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, at store.Location) {
+		r := newRig(t, at)
+		const dead = `INSERT INTO retry_deliveries (id, queue, state, in_line, attempts, record, accepted_at) VALUES ($1, 'q', 'dead', false, 0, '{}', 0)`
+		r.exec(dead, "before")
+		s, _ := bulkOf(Redeliver, "q", Filter{})
+		require.NoError(t, r.eachFound(t.Context(), s, func(found []int64) error {
+			assert.Len(t, found, 1)
+			r.exec(dead, "after")
+			return r.store.Read(func(tx *store.Tx) error {
+				more, err := s.next(tx, 1)
+				assert.Empty(t, more)
+				return err
+			})
+		}))
+	})
+}

@@ -3,6 +3,7 @@ package operate
 import (
 	"encoding/base64"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -78,4 +79,14 @@ func TestABodyIsTextUnlessItIsNot(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, got, body)
 	}
+}
+
+func TestASenderCannotMakeMaskingSearchForEndlessSecrets(t *testing.T) {
+	r := &queue.Request{Header: http.Header{}}
+	for i := range 2000 {
+		r.Header.Add("X-Token", "a long secret "+strconv.Itoa(i))
+	}
+	m := newMask(r, nil)
+	assert.Len(t, m.secrets, mostSecrets)
+	assert.Equal(t, Masked, m.header(r.Header)["X-Token"][1999], "each is still masked in its own place")
 }
