@@ -10,7 +10,7 @@ import (
 
 // takeHTTPOption keeps the present line, with its block, if it is an option of `transport http`.
 // Only Caddy's parser knows which those are.
-func (p *parser) takeHTTPOption() bool {
+func (p *transportParser) takeHTTPOption() bool {
 	_, err := parseHTTP([]caddyfile.Token{p.Token()})
 	if err != nil && strings.Contains(err.Error(), "unrecognized subdirective") {
 		return false
@@ -20,7 +20,7 @@ func (p *parser) takeHTTPOption() bool {
 }
 
 // nestHTTPOptions makes the options that were kept the wrapped transport.
-func (p *parser) nestHTTPOptions() (err error) {
+func (p *transportParser) nestHTTPOptions() (err error) {
 	if len(p.httpOptions) == 0 {
 		return nil
 	}

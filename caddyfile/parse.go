@@ -74,7 +74,7 @@ type Parsed struct {
 // The settings are max_attempts, initial_delay, backoff_strategy, multiplier, random_jitter,
 // max_delay, max_elapsed_time and max_retry_after.
 func Parse(d *caddyfile.Dispenser) (*Parsed, error) {
-	p := &parser{Dispenser: d}
+	p := &transportParser{Dispenser: d}
 	d.Next()
 	if d.NextArg() {
 		return nil, d.Errf("transport retry takes no arguments, but got %q; put options in a { block }", d.Val())
@@ -94,7 +94,7 @@ func Parse(d *caddyfile.Dispenser) (*Parsed, error) {
 	return &p.Parsed, nil
 }
 
-type parser struct {
+type transportParser struct {
 	*caddyfile.Dispenser
 	Parsed
 	httpOptions []caddyfile.Token

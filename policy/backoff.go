@@ -34,8 +34,8 @@ func (w Wait) atMost(ceiling time.Duration) Wait {
 	return Wait{min(w.Nominal, ceiling), min(w.Min, ceiling), min(w.Max, ceiling)}
 }
 
-// schedule is Settings with every default filled in.
-type schedule struct {
+// retrySchedule is Settings with every default filled in.
+type retrySchedule struct {
 	maxAttempts            int
 	strategy               Strategy
 	multiplier, jitter     float64
@@ -43,9 +43,9 @@ type schedule struct {
 	maxElapsed, maxHonored time.Duration
 }
 
-func (s Settings) schedule() schedule {
+func (s Settings) schedule() retrySchedule {
 	initial := valueOr(s.InitialDelay, 100*time.Millisecond)
-	return schedule{
+	return retrySchedule{
 		maxAttempts: cmp.Or(s.MaxAttempts, 3),
 		strategy:    cmp.Or(s.BackoffStrategy, Exponential),
 		multiplier:  cmp.Or(s.Multiplier, 2),
@@ -58,7 +58,7 @@ func (s Settings) schedule() schedule {
 }
 
 // after returns the wait that follows failed attempt n.
-func (s *schedule) after(n int) Wait {
+func (s *retrySchedule) after(n int) Wait {
 	if s.initial == 0 {
 		return Wait{} // and not 0 * Inf, for a large n
 	}

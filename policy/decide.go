@@ -51,7 +51,7 @@ type Decision struct {
 	Credential CredentialFault
 
 	// When only time or the hint is left to decide, WithHint needs these.
-	timing  *schedule
+	timing  *retrySchedule
 	backoff Wait
 	room    time.Duration
 }

@@ -28,8 +28,8 @@ type matcher struct {
 	tags   []string
 	labels map[string]string
 
-	settings Settings // as written
-	schedule schedule // after inheritance
+	settings Settings      // as written
+	schedule retrySchedule // after inheritance
 }
 
 type origin int

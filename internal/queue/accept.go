@@ -35,7 +35,7 @@ type Keys struct {
 
 // Accept stores a request durably. For a repeat it returns the first one's delivery instead.
 func (e *Engine) Accept(ctx context.Context, q *Queue, request *Request, keys Keys) (d *Delivery, repeat bool, err error) {
-	a := e.newAdmission(q, request, keys)
+	a := e.newAcceptance(q, request, keys)
 	if a.size > replay.SmallBody || !e.store.HasRoom(a.size) { // Nothing is written for a repeat, or for a queue that is full.
 		err = e.store.Read(func(tx *store.Tx) error { return a.run(tx, a.findFirst, a.checkGroupRoom, a.checkRoom) })
 	}
@@ -48,8 +48,8 @@ func (e *Engine) Accept(ctx context.Context, q *Queue, request *Request, keys Ke
 	return a.delivery, a.delivery.ID != a.id, nil
 }
 
-// admission is one request on its way into the store. It ends in a delivery or a refusal.
-type admission struct {
+// acceptance is one request on its way into the store. It ends in a delivery or a refusal.
+type acceptance struct {
 	engine  *Engine
 	queue   *Queue
 	keys    Keys
@@ -64,14 +64,14 @@ type admission struct {
 	refusal  error
 }
 
-func (e *Engine) newAdmission(q *Queue, request *Request, keys Keys) *admission {
+func (e *Engine) newAcceptance(q *Queue, request *Request, keys Keys) *acceptance {
 	keys.Group = store.Text(keys.Group)
-	return &admission{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
+	return &acceptance{engine: e, queue: q, keys: keys, id: rand.Text(), size: replay.Open(request.Content).Size()}
 }
 
-func (a *admission) decided() bool { return a.delivery != nil || a.refusal != nil }
+func (a *acceptance) decided() bool { return a.delivery != nil || a.refusal != nil }
 
-func (a *admission) run(tx *store.Tx, steps ...func(*store.Tx) error) error {
+func (a *acceptance) run(tx *store.Tx, steps ...func(*store.Tx) error) error {
 	a.dead, a.stored, a.delivery, a.refusal = nil, false, nil, nil
 	for _, step := range steps {
 		if err := step(tx); err != nil || a.decided() {
@@ -82,11 +82,11 @@ func (a *admission) run(tx *store.Tx, steps ...func(*store.Tx) error) error {
 }
 
 // admit takes its locks in the order that all transactions keep: the key, the line, the row, the group's room, the queue's.
-func (a *admission) admit(tx *store.Tx) error {
+func (a *acceptance) admit(tx *store.Tx) error {
 	return a.run(tx, a.lockKey, a.findFirst, a.lockLine, a.checkGroupRoom, a.checkRoom, a.store)
 }
 
-func (a *admission) write(ctx context.Context, request *Request) (err error) {
+func (a *acceptance) write(ctx context.Context, request *Request) (err error) {
 	s := a.engine.store
 	if err := s.CheckRoom(a.size); err != nil {
 		a.engine.wanted.Store(max(a.engine.wanted.Load(), a.size))
@@ -102,18 +102,18 @@ func (a *admission) write(ctx context.Context, request *Request) (err error) {
 	return err
 }
 
-func (a *admission) hashed(kind, key string) sql.Null[string] {
+func (a *acceptance) hashed(kind, key string) sql.Null[string] {
 	return sql.Null[string]{V: store.Hash(kind, a.queue.Name, key), Valid: key != ""}
 }
 
-func (a *admission) lockKey(tx *store.Tx) error {
+func (a *acceptance) lockKey(tx *store.Tx) error {
 	if len(a.keys.Unique) == 0 {
 		return nil
 	}
 	return tx.Lock(a.hashed("unique", a.keys.Unique[0]).V)
 }
 
-func (a *admission) findFirst(tx *store.Tx) error {
+func (a *acceptance) findFirst(tx *store.Tx) error {
 	for _, key := range a.keys.Unique {
 		var seq int64
 		var fingerprint string
@@ -135,14 +135,14 @@ func (a *admission) findFirst(tx *store.Tx) error {
 }
 
 // meet takes the first request with this key, which is nil if it has just expired.
-func (a *admission) meet(first *Delivery) {
+func (a *acceptance) meet(first *Delivery) {
 	a.dead, a.delivery = nil, first
 	if first != nil && first.State == Dead && a.keys.Revive {
 		a.dead, a.delivery = first, nil
 	}
 }
 
-func (a *admission) lockLine(tx *store.Tx) error {
+func (a *acceptance) lockLine(tx *store.Tx) error {
 	if a.dead != nil {
 		first, err := a.dead.lock(tx)
 		a.meet(first)
@@ -156,7 +156,7 @@ func (a *admission) lockLine(tx *store.Tx) error {
 	return nil
 }
 
-func (a *admission) store(tx *store.Tx) (err error) {
+func (a *acceptance) store(tx *store.Tx) (err error) {
 	a.stored, a.delivery = true, a.dead
 	if a.dead == nil {
 		a.delivery, err = a.insert(tx)
@@ -169,7 +169,7 @@ func (a *admission) store(tx *store.Tx) (err error) {
 	return put(tx, "retry_requests", a.delivery, a.request)
 }
 
-func (a *admission) insert(tx *store.Tx) (_ *Delivery, err error) {
+func (a *acceptance) insert(tx *store.Tx) (_ *Delivery, err error) {
 	d := &Delivery{ID: a.id, Queue: a.queue.Name, State: Pending, AcceptedAt: a.engine.store.Now(), Group: a.keys.Group}
 	d.KeepDead, d.line, d.inLine = a.queue.KeepDead, a.hashed("line", a.keys.Order), a.keys.Order != ""
 	d.Labels = a.keys.Labels

@@ -14,7 +14,7 @@ func (e *Engine) groupUsage(tx *store.Tx, queue, group string) (u usage, err err
 }
 
 // checkGroupRoom makes a group's requests take turns only where those that have yet to commit could pass its limit.
-func (a *admission) checkGroupRoom(tx *store.Tx) (err error) {
+func (a *acceptance) checkGroupRoom(tx *store.Tx) (err error) {
 	e, q := a.engine, a.queue
 	if q.Groups == nil {
 		return nil
@@ -40,7 +40,7 @@ func (q *Queue) crowdedAt(bound int64) int64 {
 }
 
 // checkShare refuses a group that has more than the average of something that is running out. u is the whole queue's usage.
-func (a *admission) checkShare(tx *store.Tx, u usage) error {
+func (a *acceptance) checkShare(tx *store.Tx, u usage) error {
 	q, held := a.queue, u.bytes-u.delivered
 	fewPlaces, fewBytes := u.pending >= q.crowdedAt(q.MaxPending), q.MaxBytes > 0 && held+a.size > q.crowdedAt(q.MaxBytes)
 	if q.Groups == nil || !fewPlaces && !fewBytes {

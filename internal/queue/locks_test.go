@@ -42,7 +42,7 @@ func (r *rig) during(first func(*store.Tx) error, second func()) {
 
 // admitting is the transaction of an accept.
 func (r *rig) admitting(body string, keys Keys) func(*store.Tx) error {
-	a := &admission{engine: r.Engine, queue: r.queue, keys: keys, id: rand.Text(), size: int64(len(body))}
+	a := &acceptance{engine: r.Engine, queue: r.queue, keys: keys, id: rand.Text(), size: int64(len(body))}
 	var err error
 	a.request, err = store.Stage(r.t.Context(), r.store, store.KindRequest, &Request{Content: strings.NewReader(body)})
 	require.NoError(r.t, err)

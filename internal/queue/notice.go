@@ -51,7 +51,7 @@ func (e *Engine) notify(tx *store.Tx, q *Queue, n notice) (err error) {
 	if n.about != nil && !q.Notices.Wanted(request) {
 		return nil
 	}
-	a := e.newAdmission(q.Notices.Queue, request, Keys{Group: n.delivery.Group, Labels: n.delivery.Labels})
+	a := e.newAcceptance(q.Notices.Queue, request, Keys{Group: n.delivery.Group, Labels: n.delivery.Labels})
 	a.request, err = store.Stage(context.Background(), e.store, store.KindRequest, request) // So small a body needs no write of its own.
 	if err != nil {
 		return err

@@ -41,7 +41,7 @@ func (e *Engine) usage(tx *store.Tx, queue string) (usage, error) {
 }
 
 // checkRoom makes requests take turns only where those that have yet to commit could pass a limit.
-func (a *admission) checkRoom(tx *store.Tx) error {
+func (a *acceptance) checkRoom(tx *store.Tx) error {
 	e, q := a.engine, a.queue
 	if crowded := q.crowdedAt(q.MaxPending); q.MaxBytes == 0 {
 		recent, _ := e.usages.Load(q.Name)

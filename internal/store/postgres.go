@@ -109,7 +109,7 @@ func (db *postgres) close() {
 }
 
 func (db *postgres) run(ctx context.Context, m mode, change func(*Tx) error) (err error) {
-	on := func(s session) error { return change(&Tx{ctx: ctx, session: s, dialect: &postgresDialect}) }
+	on := func(s sqlSession) error { return change(&Tx{ctx: ctx, session: s, dialect: &postgresDialect}) }
 	switch m {
 	case reading:
 		err = on(autocommitSession{db.readers})

@@ -34,7 +34,7 @@ type pipeline struct {
 	waiting *pgx.Batch
 }
 
-func inTransaction(ctx context.Context, pool *pgxpool.Pool, change func(session) error) error {
+func inTransaction(ctx context.Context, pool *pgxpool.Pool, change func(sqlSession) error) error {
 	conn, err := pool.Acquire(ctx)
 	if err != nil {
 		return err

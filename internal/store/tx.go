@@ -54,8 +54,8 @@ type dialect struct {
 	hurry                 string // a statement that skips the sync, and takes the time for which the transaction may be idle
 }
 
-// session is a transaction or a pool of either driver.
-type session interface {
+// sqlSession is a transaction or a pool of either driver.
+type sqlSession interface {
 	exec(ctx context.Context, statement string, args []any) (changed int64, err error)
 	query(ctx context.Context, statement string, args []any, each func(Row) error) error
 }
@@ -67,7 +67,7 @@ type Row interface{ Scan(into ...any) error }
 // SQLite would prepare one again whenever a bare parameter after LIMIT changes, so those are written `$1 + 0`.
 type Tx struct {
 	ctx     context.Context
-	session session
+	session sqlSession
 	dialect *dialect
 	after   *[]func()
 }

@@ -9,11 +9,11 @@ import (
 
 // writer keeps a target's response from the client until its status shows that the client is to have it.
 type writer struct {
-	run    *targetRun
-	client http.ResponseWriter
-	before http.Header // the client's header, as it was before the target wrote to it
-	early  []earlyResponse
-	state  writerState
+	run     *targetRun
+	client  http.ResponseWriter
+	before  http.Header // the client's header, as it was before the target wrote to it
+	interim []interimResponse
+	state   writerState
 }
 
 type writerState int
@@ -24,13 +24,13 @@ const (
 	discarding
 )
 
-// earlyResponse is a 1xx, such as Early Hints.
-type earlyResponse struct {
+// interimResponse is a 1xx, such as Early Hints.
+type interimResponse struct {
 	status int
 	header http.Header
 }
 
-const mostEarlyResponses = 16
+const mostInterimResponses = 16
 
 func (w *writer) Header() http.Header { return w.client.Header() }
 
@@ -42,11 +42,11 @@ func (w *writer) WriteHeader(status int) {
 	case status == http.StatusContinue: // the client waits for it, and gets it without the target's headers
 		if x := w.run.x; !x.continued {
 			x.continued = true
-			w.writeEarly(earlyResponse{status, nil})
+			w.writeInterim(interimResponse{status, nil})
 		}
 	case status < http.StatusOK && status != http.StatusSwitchingProtocols:
-		if len(w.early) < mostEarlyResponses {
-			w.early = append(w.early, earlyResponse{status, w.Header().Clone()})
+		if len(w.interim) < mostInterimResponses {
+			w.interim = append(w.interim, interimResponse{status, w.Header().Clone()})
 		}
 	case w.decide(status):
 		w.client.WriteHeader(status)
@@ -58,17 +58,17 @@ func (w *writer) decide(status int) (commit bool) {
 		w.state = discarding
 		return false
 	}
-	for _, early := range w.early {
-		w.writeEarly(early)
+	for _, interim := range w.interim {
+		w.writeInterim(interim)
 	}
 	w.state = passing
 	return true
 }
 
-func (w *writer) writeEarly(early earlyResponse) {
+func (w *writer) writeInterim(interim interimResponse) {
 	defer w.replaceHeader(maps.Clone(w.Header()))
-	w.replaceHeader(early.header)
-	w.client.WriteHeader(early.status)
+	w.replaceHeader(interim.header)
+	w.client.WriteHeader(interim.status)
 }
 
 // undo takes a failed target's header and trailers out again, once it has returned.

@@ -33,12 +33,12 @@ const (
 
 // record is what is stored. Every format keeps version and expires.
 type record struct {
-	Version int       `json:"version"`
-	Expires time.Time `json:"expires"`
-	Pauses  []pause   `json:"pauses"`
+	Version int           `json:"version"`
+	Expires time.Time     `json:"expires"`
+	Pauses  []storedPause `json:"pauses"`
 }
 
-type pause struct {
+type storedPause struct {
 	Upstream string    `json:"upstream"`
 	KeyHash  string    `json:"key_hash,omitempty"`
 	Until    time.Time `json:"until"`
@@ -52,7 +52,7 @@ type Syncer struct {
 	cooldown  *transport.Cooldown
 	logger    *zap.Logger
 	dir, own  string
-	published []pause
+	published []storedPause
 }
 
 // New returns a syncer with the instances that use the same storage and group.
@@ -90,13 +90,13 @@ func (s *Syncer) Run(ctx context.Context) {
 
 // publish leaves out adopted pauses, which would otherwise echo between instances.
 func (s *Syncer) publish(ctx context.Context) error {
-	var pauses []pause
+	var pauses []storedPause
 	for _, p := range s.cooldown.Pauses() {
 		if time.Now().Before(p.Heard) {
-			pauses = append(pauses, pause{p.Upstream, p.KeyHash, p.Heard.UTC()})
+			pauses = append(pauses, storedPause{p.Upstream, p.KeyHash, p.Heard.UTC()})
 		}
 	}
-	slices.SortFunc(pauses, func(a, b pause) int {
+	slices.SortFunc(pauses, func(a, b storedPause) int {
 		return cmp.Or(b.Until.Compare(a.Until), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.KeyHash, b.KeyHash))
 	})
 	pauses = pauses[:min(len(pauses), maxPauses)]

@@ -176,19 +176,19 @@ func (a *Attempt) HandOn() *http.Response {
 		a.unwatch = context.AfterFunc(a.watch.Context, a.release)
 	}
 	if res.StatusCode != http.StatusSwitchingProtocols {
-		res.Body = &body{res.Body, a}
+		res.Body = &handedBody{res.Body, a}
 	} else if conn, ok := res.Body.(io.ReadWriteCloser); ok && a.Permit.HoldsSlot() { // otherwise it keeps all its methods
-		res.Body = &tunnel{body{conn, a}, conn}
+		res.Body = &tunnel{handedBody{conn, a}, conn}
 	}
 	return res
 }
 
-type body struct {
+type handedBody struct {
 	io.ReadCloser
 	attempt *Attempt
 }
 
-func (b *body) Close() error {
+func (b *handedBody) Close() error {
 	if b.attempt.unwatch != nil {
 		b.attempt.unwatch()
 	}
@@ -198,7 +198,7 @@ func (b *body) Close() error {
 
 // tunnel is the body of a 101, which is the connection.
 type tunnel struct {
-	body
+	handedBody
 	io.Writer
 }
 

@@ -20,8 +20,8 @@ type Want struct {
 	Last bool // it has no attempt after this
 }
 
-func (a *Account) claim(w Want) claim {
-	c := claim{controls: a.controls, session: &a.session, at: w.Place}
+func (a *Account) claim(w Want) permitClaim {
+	c := permitClaim{controls: a.controls, session: &a.session, at: w.Place}
 	if len(a.controls.steps) > 0 {
 		c.request = gate.Request{Arrived: a.arrived, Path: streak.PathOf(w.Path), Retry: a.tokens.arrived, Safe: w.Safe, Last: w.Last}
 	}
@@ -92,7 +92,7 @@ func (a *Account) Acquire(ctx context.Context, w Want, terms Wait) (Permit, Deni
 }
 
 // await waits at the step that holds a claim up, unless a later one is sure to refuse it.
-func (a *Account) await(ctx context.Context, c *claim, terms Wait) Denial {
+func (a *Account) await(ctx context.Context, c *permitClaim, terms Wait) Denial {
 	if ticket, ok := c.gates[c.next].Ask(ctx, c.request, terms.Latest); ok {
 		c.admit(ticket)
 		return Denial{}

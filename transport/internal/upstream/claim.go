@@ -18,8 +18,8 @@ func (c *Controls) gatesAt(at Place) (all [maxSteps]*gate.Gate, counting gate.Li
 	return all, counting
 }
 
-// claim is a permit in the making: a ticket from each step in turn. None is used until it has them all.
-type claim struct {
+// permitClaim is a permit in the making: a ticket from each step in turn. None is used until it has them all.
+type permitClaim struct {
 	controls *Controls
 	session  *session
 	at       Place
@@ -31,7 +31,7 @@ type claim struct {
 }
 
 // advance takes the tickets that need no wait, and reports whether that is all of them.
-func (c *claim) advance() (complete bool) {
+func (c *permitClaim) advance() (complete bool) {
 	gates, limits := c.controls.gatesAt(c.at) // An idle gate may have been replaced during a wait.
 	copy(c.gates[c.next:], gates[c.next:])
 	c.request.Limits = limits
@@ -53,7 +53,7 @@ func (c *claim) advance() (complete bool) {
 
 // lend lets others use the tickets in hand during a wait. But a request that needs two limits, each of which others
 // keep full, would never have both at once. So after one loss it keeps a ticket while it waits behind such others.
-func (c *claim) lend() {
+func (c *permitClaim) lend() {
 	waitsAt := c.gates[c.next]
 	for i, g := range c.gates[:c.next] {
 		if g != nil && (!c.hasLost || waitsAt.LastAdmittedAlsoNeeded(g)) {
@@ -62,7 +62,7 @@ func (c *claim) lend() {
 	}
 }
 
-func (c *claim) reclaim() (ok bool) {
+func (c *permitClaim) reclaim() (ok bool) {
 	for i, g := range c.gates[:c.next] {
 		if g == nil {
 			continue
@@ -74,19 +74,19 @@ func (c *claim) reclaim() (ok bool) {
 	return true
 }
 
-func (c *claim) admit(t gate.Ticket) {
+func (c *permitClaim) admit(t gate.Ticket) {
 	c.tickets[c.next] = t
 	c.next++
 }
 
 // waive passes a step without a ticket.
-func (c *claim) waive() {
+func (c *permitClaim) waive() {
 	c.gates[c.next] = nil
 	c.next++
 }
 
 // review starts again if a breaker has opened, or a pause begun, during the wait at a later step.
-func (c *claim) review() {
+func (c *permitClaim) review() {
 	for i, g := range c.gates[:c.next-1] {
 		if g != nil && !g.Honours(c.tickets[i]) {
 			c.giveBack()
@@ -95,7 +95,7 @@ func (c *claim) review() {
 	}
 }
 
-func (c *claim) giveBack() {
+func (c *permitClaim) giveBack() {
 	for ; c.next > 0; c.next-- {
 		if g := c.gates[c.next-1]; g != nil {
 			g.Return(c.tickets[c.next-1])
@@ -104,7 +104,7 @@ func (c *claim) giveBack() {
 }
 
 // use turns the tickets into the permit of an attempt that goes out now.
-func (c *claim) use() Permit {
+func (c *permitClaim) use() Permit {
 	permit := Permit{address: c.at.Address, strain: c.controls.budget.watch(c.at.Address)}
 	if !c.at.Vacant {
 		permit.Credential = c.session.take()
@@ -120,6 +120,6 @@ func (c *claim) use() Permit {
 }
 
 // seesTrouble reports that some control has concluded that something is wrong at the upstream.
-func (c *claim) seesTrouble() bool {
+func (c *permitClaim) seesTrouble() bool {
 	return slices.ContainsFunc(c.gates[:c.next], func(g *gate.Gate) bool { return g != nil && g.SeesTrouble() })
 }

@@ -20,9 +20,9 @@ type Streak struct {
 	Paths
 
 	sent      uint64
-	succeeded attempt   // the latest attempt that succeeded
-	run       []attempt // the failures after it, in order
-	failed    uint64    // the latest failure to be reported
+	succeeded sentAttempt   // the latest attempt that succeeded
+	run       []sentAttempt // the failures after it, in order
+	failed    uint64        // the latest failure to be reported
 
 	forgotten uint64  // the latest failure that the run had no room for
 	overflow  float64 // how many of those count
@@ -31,7 +31,7 @@ type Streak struct {
 	faded              uint64  // the value of sent when those two last faded
 }
 
-type attempt struct {
+type sentAttempt struct {
 	number uint64
 	path   Path
 	counts bool // it is a failure that is neither excused nor explained
@@ -60,7 +60,7 @@ func (s *Streak) Succeed(number uint64, path Path) {
 		s.overflow -= passed
 		s.count(passed, passed)
 	}
-	s.succeeded = attempt{number: number, path: path}
+	s.succeeded = sentAttempt{number: number, path: path}
 	if len(s.run) == 0 {
 		return
 	}
@@ -82,7 +82,7 @@ func (s *Streak) Fail(number uint64, path Path, excused bool) {
 		}
 		return
 	}
-	s.run = slices.Insert(s.run, s.place(number), attempt{number, path, !excused})
+	s.run = slices.Insert(s.run, s.place(number), sentAttempt{number, path, !excused})
 	if len(s.run) > longest {
 		s.forgotten, s.overflow = max(s.forgotten, s.run[0].number), s.overflow+float64(weight(s.run[:1]))
 		s.run = slices.Delete(s.run, 0, 1)
@@ -94,14 +94,14 @@ func (s *Streak) place(number uint64) int {
 	return sort.Search(len(s.run), func(i int) bool { return s.run[i].number > number })
 }
 
-func pathsOf(run []attempt) (set uint64) {
+func pathsOf(run []sentAttempt) (set uint64) {
 	for _, a := range run {
 		set |= a.path.bit()
 	}
 	return set
 }
 
-func weight(run []attempt) (n int) {
+func weight(run []sentAttempt) (n int) {
 	for _, a := range run {
 		if a.counts {
 			n++
