@@ -5,4 +5,4 @@
 
 package retry
 
-import _ "github.com/caddy-retry/caddy-retry/module/durable" // registers retry_store, retry_queue and retry_dedupe
+import _ "github.com/caddy-retry/caddy-retry/module/durable" // registers retry_store, retry_queue, retry_dedupe and retry_console

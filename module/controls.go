@@ -11,6 +11,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/module/internal/ledgers"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/module/internal/secrets"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -123,6 +124,6 @@ func (t *Transport) busy(req *http.Request) func(address string) bool {
 	if !t.holds() {
 		return nil
 	}
-	repl := req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+	repl := replacers.From(req.Context())
 	return t.retrier.Busy(req, t.keyed(repl, func(load.Control, string) {}))
 }

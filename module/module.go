@@ -21,6 +21,7 @@ import (
 	"github.com/caddy-retry/caddy-retry/module/internal/fallback"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 	"github.com/caddy-retry/caddy-retry/module/internal/observe"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
@@ -105,7 +106,7 @@ func (t *Transport) Cleanup() error {
 
 // RoundTrip sends a request until there is an outcome, or its next attempt is due at another upstream.
 func (t *Transport) RoundTrip(req *http.Request) (res *http.Response, err error) {
-	repl, _ := req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+	repl := replacers.From(req.Context())
 	if req.Context().Value(caddyhttp.VarsCtxKey) == nil || repl == nil {
 		return t.checker.RoundTrip(req)
 	}

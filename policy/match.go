@@ -3,7 +3,7 @@ package policy
 import (
 	"slices"
 
-	"github.com/caddy-retry/caddy-retry/policy/internal/excerpt"
+	"github.com/caddy-retry/caddy-retry/internal/media"
 	"github.com/caddy-retry/caddy-retry/policy/internal/rule"
 )
 
@@ -84,7 +84,7 @@ func (m *matcher) match(f *facts) (finding, error) {
 // awaitsBody reports whether one of m's expressions may ask for a body that has not been read.
 // An event stream may stay silent for long, so only a policy that lists its status waits for it.
 func (m *matcher) awaitsBody(r *rule.Rule, f *facts) bool {
-	return r.ReadsBody() && f.bodyUnread() && (HasStatus(m.status, f.status) || !excerpt.IsEventStream(f.Response.Header))
+	return r.ReadsBody() && f.bodyUnread() && (HasStatus(m.status, f.status) || !media.IsEventStream(f.Response.Header))
 }
 
 func (m *matcher) selects(e event) bool {

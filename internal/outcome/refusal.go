@@ -62,3 +62,9 @@ func (r Refusal) Write(w http.ResponseWriter, req *http.Request) error {
 	_, err := w.Write(body)
 	return err
 }
+
+// ForbidRetries sets the headers by which the SDKs of OpenAI, Anthropic and Stripe are told not to send a request again.
+func ForbidRetries(header http.Header) {
+	header.Set("X-Should-Retry", "false")
+	header.Set("Stripe-Should-Retry", "false")
+}

@@ -21,6 +21,13 @@ func Open(c Content) *io.SectionReader {
 	return io.NewSectionReader(c, 0, c.Size())
 }
 
+// Copy writes all of c to w, through a buffer that is no larger than c needs.
+func Copy(w io.Writer, c Content) error {
+	whole := Open(c)
+	_, err := io.CopyBuffer(w, whole, make([]byte, min(whole.Size()+1, 32<<10)))
+	return err
+}
+
 // SmallBody is the size up to which a [Buffer] takes nothing from its store, so that large bodies cannot crowd
 // out small ones. It is about what a connection's own buffers take up.
 const SmallBody = 64 << 10

@@ -3,6 +3,8 @@ package replay
 import (
 	"io"
 	"slices"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // Only the pump reads the source, on a goroutine of its own. A read of the source cannot be
@@ -39,7 +41,7 @@ func (r *Recording) runPump() {
 			continue
 		}
 		for _, reader := range r.readers {
-			reader.signal()
+			nudge.Send(reader.wake)
 		}
 	}
 	r.pump = stopped

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/caddy-retry/caddy-retry/internal/nudge"
 )
 
 // Reader is the body of one attempt. Close and Abort interrupt Read.
@@ -115,13 +117,6 @@ func (r *Reader) finish(err error) {
 	if r.err == nil {
 		r.err = err
 		r.recording.readers = slices.DeleteFunc(r.recording.readers, func(other *Reader) bool { return other == r })
-		r.signal()
-	}
-}
-
-func (r *Reader) signal() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
+		nudge.Send(r.wake)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"io"
 	"slices"
 	"time"
 
@@ -98,7 +97,7 @@ func Hash[T string | []byte](parts ...T) string { return hex.EncodeToString(dige
 func HashContent(body replay.Content) (string, error) {
 	hash := sha256.New()
 	hash.Write(binary.BigEndian.AppendUint64(nil, uint64(body.Size())))
-	_, err := io.CopyBuffer(hash, replay.Open(body), make([]byte, min(body.Size()+1, 32<<10)))
+	err := replay.Copy(hash, body)
 	return hex.EncodeToString(hash.Sum(nil)[:digestSize]), err
 }
 

@@ -64,9 +64,9 @@ func (s *Sender) sign(id, time string, body replay.Content, keys ...[]byte) (sig
 		macs[i] = hmac.New(s.hash, key)
 		writers[i] = macs[i]
 	}
-	all, content := io.MultiWriter(writers...), replay.Open(body)
+	all := io.MultiWriter(writers...)
 	_, _ = strings.NewReplacer("<id>", id, "<t>", time).WriteString(all, s.preamble) // A hash takes all that it is given.
-	if _, err := io.CopyBuffer(all, content, make([]byte, min(content.Size()+1, 32<<10))); err != nil {
+	if err := replay.Copy(all, body); err != nil {
 		return signed{}, err
 	}
 	m := signed{id: id, time: time}

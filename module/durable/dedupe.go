@@ -149,8 +149,7 @@ func conflict(w http.ResponseWriter, r *http.Request, state dedupe.State, id str
 		answer.RetryAfter = time.Second
 	}
 	if answer.RetryAfter == 0 {
-		w.Header().Set("X-Should-Retry", "false")
-		w.Header().Set("Stripe-Should-Retry", "false")
+		outcome.ForbidRetries(w.Header())
 	}
 	w.Header().Set("Retry-Key-Id", id)
 	answer.Message += " The key's id is " + id + "."

@@ -54,9 +54,7 @@ func (a *app) collect(scrape observe.Scrape) {
 	if !a.needed() {
 		return
 	}
-	const buffered = "Bytes of large bodies on their way to or from the store."
-	scrape.With("medium", "memory").Gauge("store_buffered_bytes", buffered, float64(message.InMemory.Load()))
-	scrape.With("medium", "disk").Gauge("store_buffered_bytes", buffered, float64(message.OnDisk.Load()))
+	scrape.ByMedium("store_buffered_bytes", "Bytes of large bodies on their way to or from the store.", message.InMemory.Load(), message.OnDisk.Load())
 
 	read, up := make(chan error, 1), 0.0
 	go func() { read <- a.readGauges() }()

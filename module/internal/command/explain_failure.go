@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddy-retry/caddy-retry/internal/media"
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 )
@@ -73,8 +74,7 @@ func (f *failureFlags) showBody(failure *policy.Failure, set *policy.Set, values
 	switch {
 	case res == nil:
 		failure.BeforeContent = f.beforeContent && values.Stream.On
-	case values.Stream.On && res.StatusCode < http.StatusMultipleChoices &&
-		strings.HasPrefix(strings.ToLower(res.Header.Get("Content-Type")), "text/event-stream"):
+	case values.Stream.On && res.StatusCode < http.StatusMultipleChoices && media.IsEventStream(res.Header):
 		return set.AwaitContent(failure, body, limit)
 	default:
 		failure.Inspect(body, limit)

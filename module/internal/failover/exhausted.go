@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/module/config"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
@@ -13,43 +14,42 @@ import (
 
 // OnExhausted carries out that option, and returns what reverse_proxy is to get.
 func (t *Trip) OnExhausted(req *http.Request, result transport.Result) (*http.Response, error) {
-	res, outcome, mode := result.Response, result.Outcome, t.proxy.options.OnExhausted
+	res, o, mode := result.Response, result.Outcome, t.proxy.options.OnExhausted
 	switch {
-	case outcome == nil || mode == config.Pass:
+	case o == nil || mode == config.Pass:
 	case mode == config.Flag && res == nil:
-		forbidRetries(t.header(), outcome) // Caddy writes the 502 or 504 with these
+		forbidRetries(t.header(), o) // Caddy writes the 502 or 504 with these
 	case mode == config.Flag:
-		flag(res, outcome)
-	case res == nil || !ranOut(outcome):
+		flag(res, o)
+	case res == nil || !ranOut(o):
 	case t.bodyWouldSeemEmpty(req):
-		flag(res, outcome)
+		flag(res, o)
 	default:
-		return nil, asError(res, outcome)
+		return nil, asError(res, o)
 	}
 	return res, result.Err
 }
 
-func flag(res *http.Response, outcome *transport.Outcome) {
-	if ranOut(outcome) {
-		res.Header.Set("Retry-Exhausted", fmt.Sprintf("%s;attempts=%d", outcome.Reason, outcome.Attempts))
+func flag(res *http.Response, o *transport.Outcome) {
+	if ranOut(o) {
+		res.Header.Set("Retry-Exhausted", fmt.Sprintf("%s;attempts=%d", o.Reason, o.Attempts))
 	}
-	forbidRetries(res.Header, outcome)
+	forbidRetries(res.Header, o)
 }
 
-func forbidRetries(header http.Header, outcome *transport.Outcome) {
-	if header != nil && ForbidsClientRetries(outcome) {
-		header.Set("X-Should-Retry", "false")
-		header.Set("Stripe-Should-Retry", "false")
+func forbidRetries(header http.Header, o *transport.Outcome) {
+	if header != nil && ForbidsClientRetries(o) {
+		outcome.ForbidRetries(header)
 	}
 }
 
-func asError(res *http.Response, outcome *transport.Outcome) error {
+func asError(res *http.Response, o *transport.Outcome) error {
 	_ = res.Body.Close()
 	status := res.StatusCode
 	if status < http.StatusBadRequest {
 		status = http.StatusBadGateway
 	}
-	return caddyhttp.Error(status, fmt.Errorf("upstream answered %d (%s, attempts=%d)", res.StatusCode, outcome.Reason, outcome.Attempts))
+	return caddyhttp.Error(status, fmt.Errorf("upstream answered %d (%s, attempts=%d)", res.StatusCode, o.Reason, o.Attempts))
 }
 
 // ranOut reports that a policy would have gone on, had the attempts, the time, the hint, the budget or the keys allowed it.

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
 
@@ -52,7 +53,7 @@ func TestARequestIsHandedBackOnlyWhileCaddyWillSurelySelectAgain(t *testing.T) {
 	req := newRequest(t)
 	mayMove := func() bool {
 		var route transport.Route
-		require.NoError(t, p.Trip(replacerOf(req)).Address(req, &route))
+		require.NoError(t, p.Trip(replacers.From(req.Context())).Address(req, &route))
 		return route.Alternatives != nil
 	}
 	assert.False(t, mayMove(), "our selector has not run")
@@ -82,7 +83,7 @@ func TestARetryGoesOnlyWhereThePolicyWould(t *testing.T) {
 	} {
 		req := newRequest(t)
 		trip := &Trip{
-			proxy: &Proxy{balancer: b}, repl: replacerOf(req), pool: pool("a:1", "b:1", "c:1"), address: "a:1",
+			proxy: &Proxy{balancer: b}, repl: replacers.From(req.Context()), pool: pool("a:1", "b:1", "c:1"), address: "a:1",
 			handoff: &transport.Handoff{Choices: [][]string{{"b:1"}}},
 		}
 		assert.Equal(t, want, trip.selectForRetry(req).Dial)

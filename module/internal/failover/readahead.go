@@ -7,12 +7,14 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 )
 
 // mayReadAhead says whether to read the body during a wait, so that HTTP/1 notices a client leaving.
 // That would answer an Expect too soon, and take the body from an error route.
 func (p *Proxy) mayReadAhead(req *http.Request) bool {
-	expect, _ := replacerOf(req).GetString("http.request.header.Expect")
+	expect, _ := replacers.From(req.Context()).GetString("http.request.header.Expect")
 	return req.ProtoMajor == 1 && expect == "" && !p.bodyWanted && !siteHasErrorRoutes(req)
 }
 
@@ -35,7 +37,7 @@ func siteHasErrorRoutes(req *http.Request) bool {
 		return false
 	}
 	asSent := req.WithContext(req.Context())
-	asSent.Host, _ = replacerOf(req).GetString("http.request.hostport")
+	asSent.Host, _ = replacers.From(req.Context()).GetString("http.request.hostport")
 	forThisHost := func(set caddyhttp.MatcherSet) bool {
 		for _, matcher := range set {
 			if hosts, ok := matcher.(*caddyhttp.MatchHost); ok {

@@ -5,8 +5,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 )
 
 // Vacant is the address, in logs and metrics, of an attempt for which no upstream was available.
@@ -17,7 +18,7 @@ var nobody = &reverseproxy.Upstream{Host: new(reverseproxy.Host)}
 
 // Select is the user's policy, except for a retry or around an upstream that would make the request wait.
 func (p *Proxy) Select(pool reverseproxy.UpstreamPool, req *http.Request, w http.ResponseWriter) *reverseproxy.Upstream {
-	repl := replacerOf(req)
+	repl := replacers.From(req.Context())
 	t := p.findTrip(repl)
 	if t == nil {
 		t = &Trip{proxy: p, repl: repl}
@@ -53,8 +54,4 @@ func (t *Trip) selectForRetry(req *http.Request) *reverseproxy.Upstream {
 		return chosen
 	}
 	return b.policy.Select(t.pool, req, t.writer)
-}
-
-func replacerOf(req *http.Request) *caddy.Replacer {
-	return req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -110,7 +111,7 @@ func (p *Proxy) Retrying(r transport.Retry) {
 	if p.source == nil {
 		return
 	}
-	t := p.Trip(replacerOf(r.Request))
+	t := p.Trip(replacers.From(r.Request.Context()))
 	t.refused = r.Failure.Kind == policy.KindRefused || r.Failure.Kind == policy.KindDNS
 	if t.refused && (t.address != Vacant || len(t.pool) == 0) {
 		p.source.resetCache(r.Request, r.Failure.Upstream)

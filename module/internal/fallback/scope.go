@@ -10,6 +10,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 )
 
 const (
@@ -61,7 +63,7 @@ func (s *scope) open(r *http.Request, w http.ResponseWriter, t *target, next cad
 	s.vars = maps.Clone(s.outerVars())
 	// A request that falls through the target must not enter a sibling of the handle block that it is in.
 	s.groups = maps.Clone(s.outer.Value(routeGroups).(map[string]struct{}))
-	s.inherited, s.replacer = *s.outerReplacer(), caddy.NewReplacer()
+	s.inherited, s.replacer = *replacers.From(s.outer), caddy.NewReplacer()
 	s.replacer.Map(s.placeholder)
 
 	s.req, s.url = r.WithContext(s), *r.URL
@@ -111,15 +113,11 @@ func (s *scope) outerVars() map[string]any {
 	return s.outer.Value(caddyhttp.VarsCtxKey).(map[string]any)
 }
 
-func (s *scope) outerReplacer() *caddy.Replacer {
-	return s.outer.Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
-}
-
 func (s *scope) expand(text string) string { return s.replacer.ReplaceKnown(text, "") }
 
 // publish shows the target's placeholders and variables to the routes outside, the error routes and the access log.
 func (s *scope) publish() {
-	s.outerReplacer().Map(func(key string) (any, bool) { return withoutFiles(s.replacer, key) })
+	replacers.From(s.outer).Map(func(key string) (any, bool) { return withoutFiles(s.replacer, key) })
 	s.publishVars()
 }
 

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"net"
 	"net/http"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/subroute"
 )
 
 // writer keeps a target's response from the client until its status shows that the client is to have it.
@@ -44,7 +46,7 @@ func (w *writer) WriteHeader(status int) {
 			x.continued = true
 			w.writeInterim(interimResponse{status, nil})
 		}
-	case status < http.StatusOK && status != http.StatusSwitchingProtocols:
+	case subroute.IsInformational(status):
 		if len(w.interim) < mostInterimResponses {
 			w.interim = append(w.interim, interimResponse{status, w.Header().Clone()})
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -30,7 +31,7 @@ func newTransportLog(logger *zap.Logger) transportLog {
 func (l transportLog) retrying(r transport.Retry) {
 	if entry := l.usual.Check(zap.InfoLevel, "retrying"); entry != nil {
 		entry.Write(append([]zap.Field{
-			zap.String("id", requestID(replacerOf(r.Request))), zap.Int("attempt", r.Attempt), zap.String("upstream", r.Failure.Upstream),
+			zap.String("id", requestID(replacers.From(r.Request.Context()))), zap.Int("attempt", r.Attempt), zap.String("upstream", r.Failure.Upstream),
 			zap.String("policy", r.Policy), zap.Duration("wait", r.Wait), zap.Bool("hinted", r.Hinted),
 		}, failureFields(r.Failure)...)...)
 	}
@@ -49,7 +50,7 @@ func (l transportLog) ended(o transport.Outcome) {
 	}
 	if entry := l.usual.Check(level, "giving up"); entry != nil {
 		fields := append([]zap.Field{
-			zap.String("id", requestID(replacerOf(o.Request))), zap.String("reason", string(o.Reason)), zap.Int("attempts", o.Attempts),
+			zap.String("id", requestID(replacers.From(o.Request.Context()))), zap.String("reason", string(o.Reason)), zap.Int("attempts", o.Attempts),
 			zap.String("upstream", o.Upstream), zap.String("policy", o.Policy), zap.Duration("waited", o.Waited),
 		}, failureFields(o.Failure)...)
 		entry.Write(append(fields, zap.NamedError("rule_error", o.RuleErr))...)

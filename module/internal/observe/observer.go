@@ -7,11 +7,11 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
 	"github.com/caddy-retry/caddy-retry/internal/load"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport"
 )
@@ -68,7 +68,7 @@ func (o *Observer) Retry(r transport.Retry) {
 // Done notes the end of a request. One that succeeded at its first attempt costs one addition.
 func (o *Observer) Done(end transport.Outcome) {
 	if end.Credential != "" {
-		replacerOf(end.Request).Set(credentialKey, end.Credential)
+		replacers.From(end.Request.Context()).Set(credentialKey, end.Credential)
 	}
 	if end.Attempts == 1 && end.Reason == policy.Success {
 		o.upstream(end.Upstream).unsettled.Add(1)
@@ -131,7 +131,7 @@ func (o *Observer) countTroubled(end transport.Outcome) {
 func (o *Observer) Resumed(end transport.Outcome) {
 	o.meter.resumes.WithLabelValues(o.upstream(end.Upstream).label, string(end.Reason)).Inc()
 	o.log.ended(end)
-	Publish(replacerOf(end.Request), &end)
+	Publish(replacers.From(end.Request.Context()), &end)
 }
 
 // Buffered follows the bytes that bodies take up.
@@ -179,8 +179,4 @@ func failureLabel(f transport.Failure) string {
 		return strconv.Itoa(f.Status)
 	}
 	return string(f.Kind)
-}
-
-func replacerOf(req *http.Request) *caddy.Replacer {
-	return req.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddy-retry/caddy-retry/internal/option"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
 
@@ -151,7 +152,7 @@ func (c SwitchCommand) Run() (err error) {
 	}
 	var lasts time.Duration
 	if c.For != "" {
-		lasts, err = caddy.ParseDuration(strings.ToLower(c.For))
+		lasts, err = option.ParseDuration(c.For)
 		if err != nil || lasts <= 0 || !off {
 			return fmt.Errorf("for: %q is not accepted; want a duration above zero, such as 30m, and only with off", c.For)
 		}

@@ -106,7 +106,7 @@ func (w *Recorder) Unwrap() http.ResponseWriter {
 
 // recordHeader takes the first status that is not informational.
 func (w *Recorder) recordHeader(status int) {
-	if w.response.Status != 0 || status < http.StatusOK && status != http.StatusSwitchingProtocols {
+	if w.response.Status != 0 || IsInformational(status) {
 		return
 	}
 	w.run.Answered()

@@ -79,7 +79,7 @@ func (r *relay) WriteHeader(status int) {
 	if r.committed != nil {
 		return
 	}
-	next, final := head{status, r.header.Clone()}, !isInformational(status)
+	next, final := head{status, r.header.Clone()}, !IsInformational(status)
 	if final {
 		r.committed = r.header.Clone()
 	}
@@ -93,7 +93,8 @@ func (r *relay) WriteHeader(status int) {
 	}
 }
 
-func isInformational(status int) bool {
+// IsInformational reports a status that another response follows.
+func IsInformational(status int) bool {
 	return http.StatusContinue <= status && status < http.StatusOK && status != http.StatusSwitchingProtocols
 }
 

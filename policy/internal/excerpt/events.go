@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/caddy-retry/caddy-retry/internal/media"
 )
 
 // Events yields each event of a stream as soon as it is whole, within limit bytes before and after decoding.
@@ -15,7 +17,7 @@ import (
 func Events(body io.Reader, header http.Header, limit int64) iter.Seq[Excerpt] {
 	return func(yield func(Excerpt) bool) {
 		raw := &io.LimitedReader{R: body, N: limit}
-		decoded, err := decode(raw, encodingOf(header), limit)
+		decoded, err := media.Decode(raw, media.Encoding(header), limit)
 		if err != nil {
 			return
 		}

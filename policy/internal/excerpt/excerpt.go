@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"github.com/caddy-retry/caddy-retry/internal/media"
 )
 
 // Excerpt is the decoded start of a body, or one event.
@@ -20,12 +22,12 @@ type Excerpt struct {
 // Read takes at most limit bytes from body, and keeps at most limit after decoding. Of an event stream
 // it gives the first event. It keeps what it has at an error, and nothing if it does not know the encoding.
 func Read(body io.Reader, header http.Header, limit int64) Excerpt {
-	decoded, err := decode(io.LimitReader(body, limit), encodingOf(header), limit)
+	decoded, err := media.Decode(io.LimitReader(body, limit), media.Encoding(header), limit)
 	if err != nil {
 		return Excerpt{}
 	}
 	defer decoded.Close()
-	if IsEventStream(header) {
+	if media.IsEventStream(header) {
 		event, _ := newEventReader(io.LimitReader(decoded, limit)).next()
 		return event
 	}
@@ -37,16 +39,9 @@ func Read(body io.Reader, header http.Header, limit int64) Excerpt {
 	return Excerpt{whole, whole}
 }
 
-// IsEventStream reports whether header announces server-sent events.
-func IsEventStream(header http.Header) bool { return mediaType(header) == "text/event-stream" }
-
 func mediaType(header http.Header) string {
 	name, _, _ := strings.Cut(header.Get("Content-Type"), ";")
 	return strings.ToLower(strings.TrimSpace(name))
-}
-
-func encodingOf(header http.Header) string {
-	return strings.Join(header.Values("Content-Encoding"), ",")
 }
 
 // cborAsJSON gives nothing for a document that is cut off, or that JSON cannot express.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/media"
 	"github.com/caddy-retry/caddy-retry/policy"
 	"github.com/caddy-retry/caddy-retry/transport/internal/lookahead"
 )
@@ -19,7 +20,7 @@ const errNoContent timeoutError = "the event stream had no content within the fi
 func (a *Attempt) IsEventStream() bool {
 	res := a.Response
 	return res != nil && res.StatusCode < http.StatusMultipleChoices && res.Body != http.NoBody && hasContent(&a.req, res) &&
-		lookahead.IsEventStream(res.Header) && !lookahead.IsIncremental(res.Header)
+		media.IsEventStream(res.Header) && !lookahead.IsIncremental(res.Header)
 }
 
 // AwaitContent holds an event stream while scan looks for its first content, and reports what scan found.

@@ -2,23 +2,15 @@ package lookahead
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/dunglas/httpsfv"
+
+	"github.com/caddy-retry/caddy-retry/internal/media"
 )
 
 // IsStream reports a response whose parts are of use as they arrive.
 func IsStream(header http.Header) bool {
-	return IsEventStream(header) || hasPrefixFold(header.Get("Content-Type"), "application/grpc") || IsIncremental(header)
-}
-
-// IsEventStream reports server-sent events.
-func IsEventStream(header http.Header) bool {
-	return hasPrefixFold(header.Get("Content-Type"), "text/event-stream")
-}
-
-func hasPrefixFold(s, prefix string) bool {
-	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
+	return media.IsEventStream(header) || media.HasType(header, "application/grpc") || IsIncremental(header)
 }
 
 // IsIncremental reports a message that asks intermediaries to hold none of it back.

@@ -3,8 +3,8 @@ package message
 import (
 	"bytes"
 	"io"
-	"strings"
 
+	"github.com/caddy-retry/caddy-retry/internal/media"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
@@ -15,7 +15,7 @@ const excerptSize = 4 << 10
 // Excerpt is a response's status and the start of its body, decoded if that can be done. It has none of its headers.
 func Excerpt(response *store.Response) *store.Response {
 	var body io.Reader = replay.Open(response.Content)
-	if decoded, err := newDecoder(encodingOf(response), replay.Open(response.Content)); err == nil {
+	if decoded, err := media.Decode(replay.Open(response.Content), media.Encoding(response.Header), excerptSize+1); err == nil {
 		defer decoded.Close()
 		body = decoded
 	}
@@ -24,8 +24,4 @@ func Excerpt(response *store.Response) *store.Response {
 		Status: response.Status, Content: bytes.NewReader(start[:min(len(start), excerptSize)]),
 		Truncated: response.Truncated || err != nil || len(start) > excerptSize,
 	}
-}
-
-func encodingOf(response *store.Response) string {
-	return strings.ToLower(strings.Join(response.Header["Content-Encoding"], ","))
 }

@@ -2,16 +2,15 @@ package message
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
 
-	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/caddy-retry/caddy-retry/internal/jsonpath"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 )
 
 // searchMemory bounds the large bodies that are in memory to be searched. One that is larger still is searched alone.
@@ -28,7 +27,7 @@ func JSONValue(body replay.Content, path string) string {
 	}
 	var document strings.Builder
 	document.Grow(int(content.Size()))
-	if _, err := io.CopyBuffer(&document, content, make([]byte, min(content.Size()+1, 32<<10))); err != nil {
+	if err := replay.Copy(&document, content); err != nil {
 		return ""
 	}
 	return strings.Clone(jsonpath.Get(document.String(), path)) // A part of the document would keep all of it in memory.
@@ -37,7 +36,7 @@ func JSONValue(body replay.Content, path string) string {
 // ExposeJSON makes {retry.json.<path>} a value in this body, which may be nil, until hide is called.
 func ExposeJSON(r *http.Request, body replay.Content) (hide func()) {
 	var hidden atomic.Bool
-	replacerOf(r).Map(func(name string) (any, bool) {
+	replacers.From(r.Context()).Map(func(name string) (any, bool) {
 		path, ours := strings.CutPrefix(name, "retry.json.")
 		if !ours || hidden.Load() {
 			return nil, false
@@ -45,8 +44,4 @@ func ExposeJSON(r *http.Request, body replay.Content) (hide func()) {
 		return JSONValue(body, path), true
 	})
 	return func() { hidden.Store(true) }
-}
-
-func replacerOf(r *http.Request) *caddy.Replacer {
-	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }

@@ -2,19 +2,15 @@ package message
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 
-	"github.com/andybalholm/brotli"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/encode"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
 
+	"github.com/caddy-retry/caddy-retry/internal/media"
 	"github.com/caddy-retry/caddy-retry/internal/replay"
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
@@ -80,33 +76,14 @@ func Replay(w http.ResponseWriter, r *http.Request, stored *store.Response) erro
 
 // decoderFor is nil if the body should, or can only, go as it is.
 func decoderFor(r *http.Request, stored *store.Response) io.ReadCloser {
-	encoding := encodingOf(stored)
+	encoding := media.Encoding(stored.Header)
 	content := replay.Open(stored.Content)
 	if encoding == "" || content.Size() == 0 || slices.Contains(encode.AcceptedEncodings(r, nil), encoding) {
 		return nil
 	}
-	decoder, err := newDecoder(encoding, content)
+	decoder, err := media.Decode(content, encoding, media.Whole)
 	if err != nil {
 		return nil
 	}
 	return decoder
-}
-
-func newDecoder(encoding string, body io.Reader) (io.ReadCloser, error) {
-	switch encoding {
-	case "gzip", "x-gzip":
-		return gzip.NewReader(body)
-	case "deflate":
-		return zlib.NewReader(body)
-	case "br":
-		return io.NopCloser(brotli.NewReader(body)), nil
-	case "zstd":
-		const largestWindow = 8 << 20 // that HTTP allows (RFC 9659)
-		decoder, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	}
-	return nil, errors.ErrUnsupported
 }

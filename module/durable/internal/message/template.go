@@ -6,6 +6,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
+
+	"github.com/caddy-retry/caddy-retry/module/internal/replacers"
 )
 
 // Fill replaces the placeholders in a template. The result is empty if all of them are.
@@ -17,7 +19,7 @@ func Fill(r *http.Request, template string) string {
 // fill also names a placeholder that Caddy does not know, if there is one.
 func fill(r *http.Request, template string) (text, unknown string) {
 	empty := true
-	replacer := replacerOf(r)
+	replacer := replacers.From(r.Context())
 	text, _ = replacer.ReplaceFunc(template, func(name string, value any) (any, error) {
 		if value == nil && name != userID { // which exists only for a request that has a user
 			if _, known := replacer.Get(name); !known {

@@ -1,4 +1,4 @@
-package excerpt
+package media
 
 import (
 	"bufio"
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"math/bits"
-	"strings"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/gzip"
@@ -14,14 +13,18 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-func decode(body io.Reader, encoding string, limit int64) (io.ReadCloser, error) {
+// Whole is the limit for a reader that wants all of a body. It allows every window that HTTP does (RFC 7932 and RFC 9659).
+const Whole = 8 << 20
+
+// Decode undoes an [Encoding], for a reader that wants at most limit bytes. For one that it does not know, the error is [errors.ErrUnsupported].
+func Decode(body io.Reader, encoding string, limit int64) (io.ReadCloser, error) {
 	// A decoder allocates the window that the stream's header asks for, which can be gigabytes. The
 	// first limit bytes cannot refer further back than limit, so a window that small decodes them alike.
 	const smallestWindowLog, zstdBlock = 18, 128 << 10
 	windowLog := max(smallestWindowLog, bits.Len64(uint64(limit+zstdBlock)))
 
-	switch strings.ToLower(strings.TrimSpace(encoding)) {
-	case "", "identity":
+	switch encoding {
+	case "":
 		return io.NopCloser(body), nil
 	case "gzip", "x-gzip":
 		return gzip.NewReader(body)
