@@ -50,14 +50,14 @@ func (s Store) Resolve() (resolved Store, err error) {
 		return Store{}, errors.New("give sqlite or postgres, not both")
 	}
 	var faults []error
-	fill := func(name, text string) string {
-		filled, err := Expand(name, text)
+	fill := func(expand func(option, text string) (string, error), name, text string) string {
+		filled, err := expand(name, text)
 		faults = append(faults, err)
 		return filled
 	}
-	resolved = Store{SQLite: fill("sqlite", s.SQLite), Postgres: fill("postgres", s.Postgres)}
+	resolved = Store{SQLite: fill(expandExactly, "sqlite", s.SQLite), Postgres: fill(Expand, "postgres", s.Postgres)}
 	for _, secret := range s.Secret {
-		resolved.Secret = append(resolved.Secret, fill("secret", secret))
+		resolved.Secret = append(resolved.Secret, fill(expandExactly, "secret", secret))
 	}
 	if s.SQLite == "" && s.Postgres == "" {
 		resolved.SQLite = filepath.Join(caddy.AppDataDir(), "retry", "store.db")

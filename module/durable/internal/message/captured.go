@@ -25,8 +25,7 @@ func NewCapturedTemplate(option, text string, logger *zap.Logger) *CapturedTempl
 	c := &CapturedTemplate{text, map[string]string{}, map[string]*Template{}}
 	for _, name := range settings.Placeholders(text) {
 		if strings.HasPrefix(name, "env.") || strings.HasPrefix(name, "file.") {
-			value, _ := caddy.NewReplacer().GetString(name)
-			c.ofConfiguration[name] = strings.Trim(value, " \t\r\n\ufeff") // An editor may have put these around it.
+			c.ofConfiguration[name], _ = settings.ValueOf(name)
 		} else {
 			c.ofRequest[name] = NewTemplate(option, "{"+name+"}", logger)
 		}
