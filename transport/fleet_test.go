@@ -432,6 +432,20 @@ func TestWhatADeadInstanceHeldComesFree(t *testing.T) {
 		})
 		assert.InDelta(t, 78, admitted.Load(), 2)
 	})
+	bubble(t, "its spare places one window later, for which nobody waits in vain", func(t *testing.T) {
+		f := newFleet(t, 2, transport.LimitConfig{Rate: 100, Period: time.Hour})
+		spaced(20, 10*ms, func(int) got { return f.get(0) })
+		time.Sleep(time.Second)
+		f.change(func() { kill(f, f.instances[0]) })
+		time.Sleep(10 * time.Second)
+		sent, refused := 0, f.get(1)
+		for ; refused.status == 200; refused = f.get(1) {
+			sent++
+		}
+		assert.Less(t, sent, 80, "it had some to spare")
+		assert.Less(t, refused.took, time.Second)
+		assert.Regexp(t, `^359\d$`, refused.header.Get("Retry-After"))
+	})
 }
 
 func TestEveryInstanceKnowsTheFleetsUse(t *testing.T) {

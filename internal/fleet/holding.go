@@ -37,21 +37,16 @@ func (h Holding) placesAt(now time.Time, window time.Duration) int {
 	if now.Before(h.Until) {
 		return h.Places.Held
 	}
-	// Any place that was free before Until may have been used again, up to that moment.
-	taken, unknown := 0, h.Places.Held
-	for _, d := range h.Departures {
-		leaves := h.At.Add(d.After)
-		if leaves.After(h.Until) {
-			unknown -= d.N
-		}
-		if leaves.After(now) {
-			taken += d.N
-		}
+	return leavingAfter(h.Departures, now.Sub(h.At)) + h.unreported(now, window).N
+}
+
+// unreported is the places of a silent holder that were free before Until. Any of them may have been used again, up to that moment.
+func (h Holding) unreported(now time.Time, window time.Duration) Departure {
+	left := h.Until.Add(window).Sub(now)
+	if left <= 0 {
+		return Departure{}
 	}
-	if now.Before(h.Until.Add(window)) {
-		taken += unknown
-	}
-	return taken
+	return Departure{left, h.Places.Held - leavingAfter(h.Departures, h.Until.Sub(h.At))}
 }
 
 // stakesAt is the holding as it counts now.
@@ -68,7 +63,11 @@ func (h Holding) stakesAt(now time.Time, window time.Duration) (places, slots St
 }
 
 // departuresAt returns those that are still to come, counted from now.
-func (h Holding) departuresAt(now time.Time) (coming []Departure) {
+// It leaves out the unreported places of a holder that is alive, since its next claim will give back most of them.
+func (h Holding) departuresAt(now time.Time, window time.Duration) (coming []Departure) {
+	if rest := h.unreported(now, window); !h.Alive && rest.N > 0 {
+		coming = append(coming, rest)
+	}
 	for _, d := range h.Departures {
 		if left := d.After - now.Sub(h.At); left > 0 {
 			coming = append(coming, Departure{left, d.N})
@@ -79,9 +78,9 @@ func (h Holding) departuresAt(now time.Time) (coming []Departure) {
 
 // UseAt is what is left of the use that the holder has reported. If it has fallen silent, that includes all that it may have used since.
 func (h Holding) UseAt(now time.Time, size Capacity, holder string) Usage {
-	use := Usage{Scope: h.Scope, Holder: holder, InWindow: h.placesAt(now, size.Window)}
-	if now.Before(h.Until) {
-		use.InWindow = leavingAfter(h.Departures, now.Sub(h.At))
+	use := Usage{Scope: h.Scope, Holder: holder, InWindow: leavingAfter(h.Departures, now.Sub(h.At))}
+	if !now.Before(h.Until) {
+		use.InWindow += h.unreported(now, size.Window).N
 	}
 	if h.Alive {
 		use.InFlight = h.InFlight
@@ -106,7 +105,7 @@ func Decide(now time.Time, size Capacity, instances int, holdings map[string]Hol
 			theirPlaces, theirSlots := h.stakesAt(now, size.Window)
 			theirPlaces.holder, theirSlots.holder = holder, holder
 			places.others, slots.others = append(places.others, theirPlaces), append(slots.others, theirSlots)
-			grant.Others = append(grant.Others, h.departuresAt(now)...)
+			grant.Others = append(grant.Others, h.departuresAt(now, size.Window)...)
 		}
 	}
 	slices.SortFunc(grant.Others, func(a, b Departure) int { return cmp.Compare(a.After, b.After) })
