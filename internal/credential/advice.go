@@ -8,8 +8,8 @@ import (
 	"github.com/caddy-retry/caddy-retry/policy"
 )
 
-// LongestWaitForOthers is how long a request waits out rests that other requests have caused.
-// Providers count each model apart, so a key that rests for one may well serve another.
+// LongestWaitForOthers is how long a request waits out the rests of keys, or the benches of targets, that other requests have caused.
+// Providers count each model apart, so what is limited for one may well serve another.
 const LongestWaitForOthers = 2 * time.Second
 
 // chance is a key, and how long a request would wait for it. The zero value is none.

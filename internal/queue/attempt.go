@@ -38,7 +38,7 @@ func (a *attempt) run() {
 		defer context.AfterFunc(a.lease, func() { cancel(context.Cause(a.lease)) })()
 	}
 	a.delivery.skipPauses(a.groups[a.share.Group].pausedFor)
-	o, v := a.make(ctx)
+	o, v := a.deliver(ctx)
 	if o.Release != nil {
 		defer o.Release()
 	}
@@ -58,7 +58,8 @@ func (a *attempt) run() {
 	})
 }
 
-func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
+// deliver sends the request, unless something stands in the way, and says what follows.
+func (a *attempt) deliver(ctx context.Context) (Outcome, verdict) {
 	s, d := a.engine.store, a.delivery
 	if d.cutOffTooOften(a.queue.Policies) {
 		return Outcome{Err: errors.New("its attempts keep being cut off by a crash")}, verdict{state: Dead, reason: Interrupted}
@@ -69,7 +70,8 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 	case errors.Is(err, store.ErrDamaged):
 		return Outcome{Err: err}, verdict{state: Dead, reason: Unreadable}
 	case errors.Is(err, store.ErrNoSecret):
-		return a.judge(Outcome{Err: err, Hold: &outcome.Hold{ID: "secret"}, Hint: 5 * time.Second}, s.Now())
+		o := Outcome{Err: err, Hold: &outcome.Hold{ID: "secret"}, Hint: 5 * time.Second}
+		return o, judgeHeld(a.queue.Policies, d, o.Hold, s.Now())
 	case err != nil:
 		return Outcome{Err: err}, verdict{state: Pending, due: s.Now().Add(time.Second)}
 	}
@@ -85,14 +87,10 @@ func (a *attempt) make(ctx context.Context) (Outcome, verdict) {
 		o.Kind, o.Err = "", fmt.Errorf("interrupted: %w", cause)
 		return o, verdict{state: Pending, due: d.NextAttemptAt, attempt: entryFor(d, o, began, s.Now())}
 	}
-	return a.judge(o, began)
-}
-
-func (a *attempt) judge(o Outcome, began time.Time) (Outcome, verdict) {
 	if o.Hold != nil {
-		return o, judgeHeld(a.queue.Policies, a.delivery, o.Hold, a.engine.store.Now())
+		return o, judgeHeld(a.queue.Policies, d, o.Hold, s.Now())
 	}
-	return o, judge(a.queue.Policies, a.delivery, a.request, o, began, a.engine.store.Now())
+	return o, judge(a.queue.Policies, d, request, o, began, s.Now())
 }
 
 func (e *Engine) requestOf(d *Delivery) (*Request, error) {

@@ -140,15 +140,20 @@ func changeEach(tx *store.Tx, s *deliverySearch, batch []int64, change func(*sto
 	return len(found), err
 }
 
+// announceEnd wakes the clients that wait for a delivery which tx is about to end.
+func (e *Engine) announceEnd(tx *store.Tx, d *Delivery) {
+	if !d.State.Ended() {
+		tx.AfterCommit(func() { e.store.Announce(d.ID) })
+	}
+}
+
 func (e *Engine) restartBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	return changeEach(tx, s, batch, e.revive)
 }
 
 func (e *Engine) cancelBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	return changeEach(tx, s, batch, func(tx *store.Tx, d *Delivery) error {
-		if !d.State.Ended() {
-			tx.AfterCommit(func() { e.store.Announce(d.ID) })
-		}
+		e.announceEnd(tx, d)
 		return e.cancel(tx, d)
 	})
 }

@@ -221,7 +221,7 @@ func TestADeliveryDiesWhenItHasBeenPausedForKeepDead(t *testing.T) {
 		require.NoError(t, err)
 		r.acceptFor("long", 1)
 
-		sweep := func() { require.NoError(t, (&groupSweeper{engine: r.Engine}).endPaused(r.queue)) }
+		sweep := func() { require.NoError(t, r.endLongPaused(r.queue)) }
 		sweep()
 		assert.Equal(t, PausedTooLong, r.await(old, Dead).Reason)
 		assert.Equal(t, GroupSummary{Name: "long", Pending: 2, Dead: 4, Paused: true}, r.group("long"))
@@ -259,7 +259,7 @@ func TestASweepSparesADeliveryWhoseGroupWasResumedMeanwhile(t *testing.T) {
 		require.NoError(t, r.SetGroupPaused("q", "a", true))
 		seen := r.await(r.acceptFor("a", 1), Pending)
 		require.NoError(t, r.SetGroupPaused("q", "a", false))
-		require.NoError(t, (&groupSweeper{engine: r.Engine}).end(r.queue, seen, time.Now().Add(time.Hour).UnixMilli()))
+		require.NoError(t, r.endPaused(r.queue, seen, time.Now().Add(time.Hour).UnixMilli()))
 		assert.Equal(t, GroupSummary{Name: "a", Pending: 1}, r.group("a"))
 	})
 }
@@ -273,12 +273,12 @@ func TestAGroupThatIsGoneLeavesNoRows(t *testing.T) {
 		r.await(id, Delivered)
 		r.die("dead", Keys{Group: "dead"})
 		require.NoError(t, r.SetGroupPaused("q", "paused", true))
-		require.NoError(t, (&groupSweeper{engine: r.Engine}).forgetGone(r.queue))
+		require.NoError(t, r.forgetGoneGroups(r.queue))
 		assert.Equal(t, 2, r.rows(`retry_groups`))
 
 		r.eventually(func() bool { return r.rows(`retry_group_counts WHERE state = 'dead'`) == 1 }, "the death is counted")
 		r.exec(`DELETE FROM retry_deliveries`)
-		require.NoError(t, (&groupSweeper{engine: r.Engine}).forgetGone(r.queue))
+		require.NoError(t, r.forgetGoneGroups(r.queue))
 		assert.Equal(t, 1, r.rows(`retry_groups`))
 		r.eventually(func() bool { return r.rows(`retry_group_counts`) == 0 }, "no counts are left")
 	})

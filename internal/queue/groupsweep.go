@@ -8,29 +8,18 @@ import (
 	"github.com/caddy-retry/caddy-retry/internal/store"
 )
 
-// groupSweeper ends the deliveries that have been paused for too long, and deletes the rows of groups that are gone.
-// Either may read much, so it comes to a queue a hundred times in its keep_dead, and at most once a second.
-type groupSweeper struct {
-	engine *Engine
-	due    map[*Queue]time.Time
+// sweepGroups ends the deliveries that have been paused for too long, and deletes the rows of groups that are gone.
+func (e *Engine) sweepGroups(q *Queue) error {
+	return errors.Join(e.endLongPaused(q), e.forgetGoneGroups(q))
 }
 
-func (s *groupSweeper) run() {
-	due := map[*Queue]time.Time{}
-	for _, q := range s.engine.dispatcher.queues() {
-		due[q] = s.due[q]
-		if now := time.Now(); !now.Before(due[q]) && errors.Join(s.endPaused(q), s.forgetGone(q)) == nil {
-			due[q] = now.Add(q.KeepDead / 100)
-		}
-	}
-	s.due = due
-}
+func sweepGroupsPause(q *Queue, _ int) time.Duration { return q.KeepDead / 100 }
 
-func (s *groupSweeper) endPaused(q *Queue) error {
+func (e *Engine) endLongPaused(q *Queue) error {
 	if q.Groups == nil {
 		return nil
 	}
-	e, before := s.engine, s.engine.store.Now().Add(-q.KeepDead).UnixMilli()
+	before := e.store.Now().Add(-q.KeepDead).UnixMilli()
 	if found, err := e.store.Exists(`SELECT 1 FROM retry_groups WHERE queue = $1 AND paused_at <= $2`, q.Name, before); !found {
 		return err
 	}
@@ -41,7 +30,7 @@ func (s *groupSweeper) endPaused(q *Queue) error {
 			return err
 		})
 		for i := 0; i < len(found) && err == nil && e.running.Err() == nil; i++ {
-			after, err = found[i].seq, s.end(q, found[i], before)
+			after, err = found[i].seq, e.endPaused(q, found[i], before)
 		}
 		if err != nil || len(found) == 0 {
 			return err
@@ -56,8 +45,7 @@ func pausedBefore(parameter string) string {
 		WHERE g.queue = retry_deliveries.queue AND g.group_name = retry_deliveries.group_name) <= ` + parameter
 }
 
-func (s *groupSweeper) end(q *Queue, seen *Delivery, before int64) error {
-	e := s.engine
+func (e *Engine) endPaused(q *Queue, seen *Delivery, before int64) error {
 	var request *Request
 	if q.Notices != nil {
 		request, _ = e.requestOf(seen) // The notice can do without it.
@@ -84,12 +72,12 @@ func (s *groupSweeper) end(q *Queue, seen *Delivery, before int64) error {
 	return err
 }
 
-// forgetGone looks without a lock. A group that fails again meanwhile loses no more than the time of its first failure.
-func (s *groupSweeper) forgetGone(q *Queue) error {
-	counts, first := s.engine.store.GroupCounts()
-	now := s.engine.store.Now().UnixMilli()
+// forgetGoneGroups looks without a lock. A group that fails again meanwhile loses no more than the time of its first failure.
+func (e *Engine) forgetGoneGroups(q *Queue) error {
+	counts, first := e.store.GroupCounts()
+	now := e.store.Now().UnixMilli()
 	var gone []string
-	err := s.engine.store.Read(func(tx *store.Tx) (err error) {
+	err := e.store.Read(func(tx *store.Tx) (err error) {
 		gone, err = store.Column[string](tx, `SELECT group_name FROM retry_groups WHERE queue = $2 AND paused_at IS NULL
 			EXCEPT SELECT group_name FROM `+counts+` WHERE queue = $2 GROUP BY group_name HAVING sum(n) > 0`, first, q.Name)
 		return err
@@ -98,7 +86,7 @@ func (s *groupSweeper) forgetGone(q *Queue) error {
 		if err != nil {
 			break
 		}
-		err = s.engine.store.Write(func(tx *store.Tx) error {
+		err = e.store.Write(func(tx *store.Tx) error {
 			return tx.Exec(`DELETE FROM retry_groups WHERE queue = $1 AND group_name`+tx.OneOf("$2")+`AND paused_at IS NULL AND held_until < $3`, q.Name, batch, now)
 		})
 	}

@@ -4,9 +4,7 @@ import "github.com/caddy-retry/caddy-retry/internal/store"
 
 func (e *Engine) purgeBatch(tx *store.Tx, s *deliverySearch, batch []int64) (int, error) {
 	return changeEach(tx, s, batch, func(tx *store.Tx, d *Delivery) error {
-		if !d.State.Ended() {
-			tx.AfterCommit(func() { e.store.Announce(d.ID) })
-		}
+		e.announceEnd(tx, d)
 		if d.inLine && d.instance.Valid {
 			return d.empty(tx)
 		}

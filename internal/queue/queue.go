@@ -70,8 +70,8 @@ func New(s *store.Store) *Engine {
 	e.work.Go(e.dispatcher.keepPolling)
 	s.NowAndEvery(time.Second, e.rescue)
 	s.Every(time.Second, e.adoptJobs)
-	s.Every(time.Second, (&lineFreer{engine: e}).run)
-	s.Every(time.Second, (&groupSweeper{engine: e}).run)
+	e.forEachQueue(e.freeLines, freeLinesPause)
+	e.forEachQueue(e.sweepGroups, sweepGroupsPause)
 	s.Every(time.Second, func() { s.Expire("retry_deliveries") })
 	s.Repeat(time.Second, e.overfull, e.dropDeliveredBodies)
 	return e

@@ -60,7 +60,7 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return a.refuse(w, r, keys.Group, err)
 	}
-	e, err := a.app.hold(r.Context())
+	e, err := a.app.retain(r.Context())
 	if err != nil {
 		return a.refuse(w, r, keys.Group, err)
 	}

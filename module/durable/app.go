@@ -156,32 +156,32 @@ func (a *app) Cleanup() error {
 
 var errClosed = errors.New("the store is not open")
 
-// hold keeps the store open for a request, which may outlive its configuration. The caller releases it.
-func (a *app) hold(ctx context.Context) (*engine, error) {
+// retain keeps the store open for a request, which may outlive its configuration. The caller releases it.
+func (a *app) retain(ctx context.Context) (*engine, error) {
 	select {
 	case <-a.started:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	e := a.engine.Load()
-	if e == nil || !e.hold() {
+	if e == nil || !e.retain() {
 		return nil, errClosed
 	}
 	return e, nil
 }
 
-// visit is hold for an operator. It opens a store that no handler needs any more, since deliveries
+// visit is retain for an operator. It opens a store that no handler needs any more, since deliveries
 // may be left in it, but it creates no file: without one the error is [operate.ErrNoStore].
 func (a *app) visit(ctx context.Context) (*engine, error) {
 	if a.needed() {
-		return a.hold(ctx)
+		return a.retain(ctx)
 	}
 	if path := a.config.location.Path; path != "" {
 		if _, err := os.Stat(path); err != nil {
 			return nil, operate.ErrNoStore
 		}
 	}
-	return holdEngine(a.config.location)
+	return retainEngine(a.config.location)
 }
 
 var (

@@ -73,7 +73,7 @@ func (h *dedupeHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 	if err != nil {
 		return storeUnavailable.Write(w, r)
 	}
-	e, err := h.app.hold(r.Context())
+	e, err := h.app.retain(r.Context())
 	if err != nil {
 		return storeUnavailable.Write(w, r)
 	}

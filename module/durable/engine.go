@@ -35,10 +35,11 @@ type engine struct {
 	location store.Location
 	closed   chan struct{}
 	listed   lifecycle.Holder            // until it has closed
+	hasLent  atomic.Bool                 // A shared limit has used the store.
 	gauges   atomic.Pointer[storeGauges] // the latest that could be read
 
 	mu    sync.Mutex
-	holds int
+	users int
 	// configs are in the order in which they joined, and the first is in force. So a new configuration
 	// takes over just when the old one is cleaned up, and one whose load fails never does.
 	configs []*storeConfig
@@ -47,20 +48,20 @@ type engine struct {
 // opening keeps two callers from opening one store at once.
 var opening sync.Mutex
 
-// holdEngine returns the engine of a location, held, and opens it if nothing else has.
-func holdEngine(at store.Location) (*engine, error) {
+// retainEngine returns the engine of a location, retained, and opens it if nothing else has.
+func retainEngine(at store.Location) (*engine, error) {
 	opening.Lock()
 	defer opening.Unlock()
-	if e := holdOpenEngine(at); e != nil {
+	if e := retainOpenEngine(at); e != nil {
 		return e, nil
 	}
 	return openEngine(at)
 }
 
-// holdOpenEngine returns nil if the location has none.
-func holdOpenEngine(at store.Location) *engine {
+// retainOpenEngine returns nil if the location has none.
+func retainOpenEngine(at store.Location) *engine {
 	for _, e := range lifecycle.All[engine]() {
-		if e.location == at && e.hold() {
+		if e.location == at && e.retain() {
 			return e
 		}
 	}
@@ -73,7 +74,7 @@ func openEngine(at store.Location) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{queues: queue.New(s), store: s, location: at, closed: make(chan struct{}), holds: 1}
+	e := &engine{queues: queue.New(s), store: s, location: at, closed: make(chan struct{}), users: 1}
 	e.keys = dedupe.New(s, func(name, id string) {
 		countsOfDedupe(name).Unknown.Add(1)
 		log.Warn("the outcome of a request is unknown", "name", name, "id", id, "cause", dedupe.InstanceStopped)
@@ -88,36 +89,38 @@ func openEngine(at store.Location) (*engine, error) {
 func (e *engine) close() {
 	e.queues.Stop()
 	e.keys.Stop()
-	ledger.Leave(e.store)
+	if e.hasLent.Load() {
+		ledger.Leave(e.store)
+	}
 	e.store.Close()
 	e.listed.Release()
 	close(e.closed)
 }
 
-// hold keeps an engine open until release. It is false if the engine is closing.
-func (e *engine) hold() bool {
+// retain keeps an engine open until release. It is false if the engine is closing.
+func (e *engine) retain() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.holds == 0 {
+	if e.users == 0 {
 		return false
 	}
-	e.holds++
+	e.users++
 	return true
 }
 
-// release undoes hold or holdEngine.
+// release undoes retain or retainEngine.
 func (e *engine) release() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.holds--
-	if e.holds == 0 {
+	e.users--
+	if e.users == 0 {
 		go e.close() // a reload does not wait for it
 	}
 }
 
 // joinEngine opens the store for a configuration.
 func joinEngine(t *storeConfig) (*engine, error) {
-	e, err := holdEngine(t.location)
+	e, err := retainEngine(t.location)
 	if err != nil {
 		return nil, err
 	}

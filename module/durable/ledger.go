@@ -33,7 +33,7 @@ func linkLedger(ctx caddy.Context, identity ...string) (ledgers.Link, error) {
 	}, nil
 }
 
-// use calls f while it holds the engine.
+// use calls f while it keeps the engine open.
 func (l *followingLedger) use(ctx context.Context, f func(ledger.Stored) error) error {
 	select {
 	case <-l.started:
@@ -41,14 +41,15 @@ func (l *followingLedger) use(ctx context.Context, f func(ledger.Stored) error) 
 		return ctx.Err()
 	}
 	e := l.latest.Load()
-	if e == nil || !e.hold() {
-		e = holdOpenEngine(l.location)
+	if e == nil || !e.retain() {
+		e = retainOpenEngine(l.location)
 		if e == nil {
 			return fleet.ErrClosed
 		}
 		l.latest.Store(e)
 	}
 	defer e.release()
+	e.hasLent.Store(true)
 	return f(ledger.Stored{Store: e.store, Limit: l.limit})
 }
 

@@ -78,7 +78,7 @@ type storeGauges struct {
 }
 
 func (a *app) readGauges() error {
-	e, err := a.hold(context.Background())
+	e, err := a.retain(context.Background())
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func questionIn(r *http.Request) (parameter, id string) {
 }
 
 func (a *acceptor) answer(w http.ResponseWriter, r *http.Request, parameter, id string) error {
-	e, err := a.app.hold(r.Context())
+	e, err := a.app.retain(r.Context())
 	if err != nil {
 		return storeUnavailable.Write(w, r)
 	}

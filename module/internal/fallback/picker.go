@@ -6,13 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddy-retry/caddy-retry/internal/credential"
 	"github.com/caddy-retry/caddy-retry/internal/outcome"
 	"github.com/caddy-retry/caddy-retry/module/internal/lifecycle"
 )
-
-// longestWaitForOthers is how long a request waits for benches that other requests have caused.
-// Providers count each model apart, so a target that is benched for one may well serve another.
-const longestWaitForOthers = 2 * time.Second
 
 // picker chooses the targets of one request, and knows how long it may still wait for one.
 // A transport asks it questions from other goroutines.
@@ -79,10 +76,10 @@ func (p *picker) next(outsideIsFree func() bool) step {
 
 	sleep := slices.MinFunc(all, bySureWait).sureWait
 	if i := slices.IndexFunc(all, targetOutlook.isUnvisited); i >= 0 && !p.throttled {
-		if p.waited+all[0].wait >= longestWaitForOthers {
+		if p.waited+all[0].wait >= credential.LongestWaitForOthers {
 			return p.sendTo(all[i].target, all[i].health.admitEarly())
 		}
-		sleep = min(sleep, longestWaitForOthers-p.waited)
+		sleep = min(sleep, credential.LongestWaitForOthers-p.waited)
 	}
 	left := p.patience.Left()
 	if left == 0 || all[0].wait > left {
@@ -93,7 +90,8 @@ func (p *picker) next(outsideIsFree func() bool) step {
 
 func (p *picker) sendToUnvisited() (s step, ok bool) {
 	if t := p.start(); p.visitTo(t).state == unvisited {
-		if s, ok = p.offer(t); ok {
+		s, ok = p.offer(t)
+		if ok {
 			return s, true
 		}
 	}
@@ -101,7 +99,8 @@ func (p *picker) sendToUnvisited() (s step, ok bool) {
 	// Those that share a start have consecutive rounds, so they spread evenly over the other targets.
 	round := p.turn / uint64(len(p.h.targets))
 	for n := range uint64(len(free)) {
-		if s, ok = p.offer(free[(round+n)%uint64(len(free))].target); ok {
+		s, ok = p.offer(free[(round+n)%uint64(len(free))].target)
+		if ok {
 			return s, true
 		}
 	}
@@ -113,7 +112,8 @@ func (p *picker) sendToUnvisited() (s step, ok bool) {
 func (p *picker) sendToDue(all []targetOutlook) (s step, ok bool) {
 	for i, o := range all {
 		if o.wait == 0 || i == 0 && o.state == passedOver {
-			if s, ok = p.offer(o.target); ok {
+			s, ok = p.offer(o.target)
+			if ok {
 				return s, true
 			}
 		}

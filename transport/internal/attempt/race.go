@@ -64,7 +64,8 @@ func (s *Sender) race(o Order) *Attempt {
 	if alarm == nil || alarm.Stop() {
 		return r.referee()
 	}
-	if r.decided.Wait(); r.panicked != nil {
+	r.decided.Wait()
+	if r.panicked != nil {
 		panic(r.panicked)
 	}
 	return r.winner

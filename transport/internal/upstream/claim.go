@@ -38,7 +38,8 @@ func (c *permitClaim) advance() (complete bool) {
 	for ; c.next < len(c.controls.steps); c.next++ {
 		if g := c.gates[c.next]; g != nil {
 			var ok bool
-			if c.tickets[c.next], ok = g.Try(c.request); !ok {
+			c.tickets[c.next], ok = g.Try(c.request)
+			if !ok {
 				return false
 			}
 		}
@@ -67,7 +68,8 @@ func (c *permitClaim) reclaim() (ok bool) {
 		if g == nil {
 			continue
 		}
-		if c.tickets[i], ok = g.Reclaim(c.tickets[i]); !ok {
+		c.tickets[i], ok = g.Reclaim(c.tickets[i])
+		if !ok {
 			return false
 		}
 	}

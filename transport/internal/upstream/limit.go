@@ -27,8 +27,6 @@ type Limit struct {
 type limitRule interface {
 	gate.Rule
 	Used() load.Use
-	Holder() string
-	GiveBack() (done bool)
 }
 
 var (
@@ -112,9 +110,9 @@ func (l *Limit) holdsSlot() bool { return l.size.Concurrency > 0 }
 
 // GiveBack waits up to a second for the ledger to have back all that is spare. Otherwise that would count as used once this process has ended.
 func (l *Limit) GiveBack() {
-	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Second); l.broker != nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		done := true
-		l.each(func(_ load.Status, rule limitRule) { done = rule.GiveBack() && done })
+		l.each(func(_ load.Status, rule limitRule) { done = rule.(*quota.Shared).GiveBack() && done })
 		if done {
 			return
 		}
@@ -125,7 +123,10 @@ func (l *Limit) GiveBack() {
 func (l *Limit) Status() (all []load.Status) {
 	own := map[string]bool{}
 	l.each(func(s load.Status, rule limitRule) {
-		s.Use, own[rule.Holder()] = rule.Used(), true
+		s.Use = rule.Used()
+		if shared, ok := rule.(*quota.Shared); ok {
+			own[shared.Holder()] = true
+		}
 		if s.State != load.Calm || s.Used > 0 {
 			all = append(all, s)
 		}

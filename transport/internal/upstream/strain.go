@@ -48,7 +48,8 @@ func (w strainWatch) report(r AttemptResult, before setback) {
 	case s == nil:
 	case r.Status != 0:
 		s.stall.answer()
-		if answer := s.answers.Add(1); now == throttled || before == throttled {
+		answer := s.answers.Add(1)
+		if now == throttled || before == throttled {
 			s.throttle.note(answer, now == throttled, before == throttled)
 		}
 	case now == timedOut && before != timedOut && s.answers.Load() == w.answers:

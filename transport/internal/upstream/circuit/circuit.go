@@ -64,7 +64,8 @@ func (c *Circuit) Advance(now time.Time, waiting int) (load.State, time.Time) {
 	if c.state == load.Calm {
 		return c.state, time.Time{}
 	}
-	if stalled := c.ramp.advance(now); stalled { // Then it is not the load that causes the failures.
+	stalled := c.ramp.advance(now)
+	if stalled { // Then it is not the load that causes the failures.
 		c.ramp.expect(c.streak.Rate())
 	}
 	return c.state, c.ramp.tick

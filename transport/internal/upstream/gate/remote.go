@@ -13,7 +13,7 @@ type Remote interface {
 	// Lent says how many tickets are lent out. Their requests will want them back.
 	Lent(n int)
 	// Ask returns a channel that is closed at the next answer, or nil if it is known that there is no place. StopAsking follows the channel.
-	Ask(now time.Time) <-chan struct{}
+	Ask() <-chan struct{}
 	StopAsking()
 	// Refused says that a request has left without a place.
 	Refused(now time.Time)
@@ -39,7 +39,7 @@ func (g *Gate) Ask(ctx context.Context, r Request, latest time.Time) (t Ticket, 
 		if ctx.Err() != nil {
 			return t, false
 		}
-		answered := g.remote.Ask(now)
+		answered := g.remote.Ask()
 		if answered == nil {
 			return t, false
 		}

@@ -63,12 +63,6 @@ func (q *Quota) Advance(now time.Time, waiting int) (load.State, time.Time) {
 // Used is what this instance takes up.
 func (q *Quota) Used() load.Use { return q.Use(q.sent.count(), q.open) }
 
-// Holder is its name in a ledger. One that is not shared has none.
-func (*Quota) Holder() string { return "" }
-
-// GiveBack has nothing to do, since only a shared quota borrows.
-func (*Quota) GiveBack() (done bool) { return true }
-
 // Opens implements [gate.Rule].
 func (q *Quota) Opens(now time.Time, r gate.Request) time.Duration {
 	if q.Concurrency > 0 && q.open+r.Reserved >= q.Concurrency {

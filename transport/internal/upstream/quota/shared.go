@@ -47,7 +47,7 @@ func (s *Shared) Lent(n int) { s.demand.lent = n }
 func (s *Shared) Refused(now time.Time) { s.demand.noteRefusal(now) }
 
 // Ask implements [gate.Remote].
-func (s *Shared) Ask(time.Time) <-chan struct{} {
+func (s *Shared) Ask() <-chan struct{} {
 	if s.short || s.broker.standing().alone {
 		return nil
 	}
