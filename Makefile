@@ -24,10 +24,12 @@ lint: $(GOLANGCI_LINT)
 	cd internal/sdktest && $(abspath $(GOLANGCI_LINT)) run ./...
 	cd internal/sdktest/withcache && $(abspath $(GOLANGCI_LINT)) run ./...
 
+# The race detector slows down SQLite, which is Go code here, and each restart, but not PostgreSQL. So only the last run compares the two.
 soak:
 	go test -race -count 1 -timeout 0 -v -run 'TestChaos' ./module -soak $(SOAK)
 	go test -race -count 1 -timeout 0 -v -run 'TestCrashes$$' ./module/durable -soak $(SOAK)
 	go test -race -count 1 -timeout 0 -v -run 'TestCrashesLeave' ./module/durable -soak $(SOAK)
+	go test -count 1 -timeout 0 -v -run 'TestCrashes$$' ./module/durable -soak $(SOAK)
 
 simulate:
 	go test -count 1 -timeout 0 -v ./transport/internal/simulator -wide

@@ -183,7 +183,7 @@ func TestCrashes(t *testing.T) {
 			clients.Go(l.pay)
 		}
 
-		moments, reloads := rand.New(rand.NewPCG(*seed, 2)), 0
+		moments, reloads, restarting := rand.New(rand.NewPCG(*seed, 2)), 0, time.Duration(0)
 		pause := func(most int) { time.Sleep(time.Duration(moments.IntN(most)) * time.Millisecond) }
 		for end := caddytest.SoakEnd(); len(killed) < 4 || time.Now().Before(end); {
 			i := moments.IntN(len(l.instances))
@@ -195,7 +195,9 @@ func TestCrashes(t *testing.T) {
 			pause(1000)
 			l.instances[i].Load().Kill()
 			killed[names[i]] = true
+			killedAt := time.Now()
 			launch(i)
+			restarting += time.Since(killedAt)
 		}
 		stopClients()
 		eventually(t, "the queue is empty", func() bool {
@@ -216,7 +218,7 @@ func TestCrashes(t *testing.T) {
 		}
 		assert.NotEmpty(t, l.accepted)
 		assert.NotEmpty(t, l.answers)
-		t.Logf("%d requests, %d reloads, %d kills, %d violations; %d accepted, %d came twice, %d keys charged",
-			l.requests.Load(), reloads, len(killed), l.violations, len(l.accepted), twice, len(l.charged))
+		t.Logf("%d requests, %d reloads, %d kills with %.0f s of restarting, %d violations; %d accepted, %d came twice, %d keys charged",
+			l.requests.Load(), reloads, len(killed), restarting.Seconds(), l.violations, len(l.accepted), twice, len(l.charged))
 	})
 }
