@@ -104,9 +104,7 @@ func (b *bench) consoleOn(ctx context.Context, arguments string) (slowest []time
 	s := &storing{ctx: ctx, url: "http://" + addresses[0]}
 	fromClients(senders, originals, func(i int) {
 		kind := []string{"type=paid&region=west", "type=sent&region=east"}[i%2]
-		if !s.succeeds(fmt.Sprintf("/?customer=%d&order=%d&dies=%t&%s", i%1000, i, i%100 == 0, kind), page, false) {
-			s.failed.Add(1)
-		}
+		s.postOne(fmt.Sprintf("/?customer=%d&order=%d&dies=%t&%s", i%1000, i, i%100 == 0, kind), page, false)
 	})
 	if err := errors.Join(s.failure(), multiply(ctx, at), vacuum(ctx, at)); err != nil {
 		return nil, err

@@ -135,12 +135,19 @@ type storing struct {
 	ctx      context.Context
 	url      string
 	upstream *upstream
-	failed   atomic.Int64
+
+	failures     atomic.Int64
+	firstFailure atomic.Pointer[error]
+}
+
+func (s *storing) fail(err error) {
+	s.firstFailure.CompareAndSwap(nil, &err)
+	s.failures.Add(1)
 }
 
 func (s *storing) failure() error {
-	if n := s.failed.Load(); n > 0 {
-		return fmt.Errorf("%d requests failed or were not delivered", n)
+	if n := s.failures.Load(); n > 0 {
+		return fmt.Errorf("%d failed, and the first was: %w", n, *s.firstFailure.Load())
 	}
 	return nil
 }
@@ -149,9 +156,7 @@ func (s *storing) post(path string, requests, clients int, withKeys bool) (perSe
 	times, began := make([]time.Duration, requests), time.Now()
 	fromClients(clients, requests, func(i int) {
 		sent := time.Now()
-		if !s.succeeds(path, page, withKeys) {
-			s.failed.Add(1)
-		}
+		s.postOne(path, page, withKeys)
 		times[i] = time.Since(sent)
 	})
 	return float64(requests) / time.Since(began).Seconds(), quantile(times, 0.5)
@@ -170,27 +175,37 @@ func fromClients(clients, requests int, send func(i int)) {
 	running.Wait()
 }
 
-func (s *storing) succeeds(path string, body []byte, withKey bool) bool {
+func (s *storing) postOne(path string, body []byte, withKey bool) {
+	if err := s.exchange(path, body, withKey); err != nil {
+		s.fail(err)
+	}
+}
+
+func (s *storing) exchange(path string, body []byte, withKey bool) error {
 	req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, s.url+path, bytes.NewReader(body))
 	if err != nil {
-		return false
+		return err
 	}
 	if withKey {
 		req.Header.Set("Idempotency-Key", rand.Text())
 	}
 	res, err := client.Do(req)
 	if err != nil {
-		return false
+		return err
 	}
 	defer res.Body.Close()
+	if res.StatusCode/100 != 2 {
+		text, _ := io.ReadAll(io.LimitReader(res.Body, 512))
+		return fmt.Errorf("POST %s: %s: %q", path, res.Status, text)
+	}
 	_, err = io.Copy(io.Discard, res.Body)
-	return err == nil && res.StatusCode/100 == 2
+	return err
 }
 
 func (s *storing) awaitHits(n int64) {
 	for deadline := time.Now().Add(10 * time.Minute); s.upstream.hits.Load() < n; time.Sleep(time.Millisecond) {
-		if s.ctx.Err() != nil || s.failed.Load() > 0 || time.Now().After(deadline) {
-			s.failed.Add(1)
+		if s.ctx.Err() != nil || s.failures.Load() > 0 || time.Now().After(deadline) {
+			s.fail(fmt.Errorf("the upstream got %d of %d deliveries", s.upstream.hits.Load(), n))
 			return
 		}
 	}

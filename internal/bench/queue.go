@@ -79,11 +79,7 @@ func (s *storing) uploadLarge() {
 	body := make([]byte, 10<<20)
 	var clients sync.WaitGroup
 	for range uploads {
-		clients.Go(func() {
-			if !s.succeeds("/dies", body, false) {
-				s.failed.Add(1)
-			}
-		})
+		clients.Go(func() { s.postOne("/dies", body, false) })
 	}
 	clients.Wait()
 	s.awaitHits(uploads)
@@ -93,10 +89,10 @@ func (s *storing) uploadLarge() {
 func (s *storing) drain(admin *storing, queue string) float64 {
 	const deliveries = 2000
 	s.upstream.behave(healthy)
-	admin.post("/"+queue+"/pause", 1, 1, false)
+	admin.postOne("/"+queue+"/pause", nil, false)
 	s.post("/"+queue, deliveries, senders, false)
 	began := time.Now()
-	admin.post("/"+queue+"/resume", 1, 1, false)
+	admin.postOne("/"+queue+"/resume", nil, false)
 	s.awaitHits(deliveries)
 	return deliveries / time.Since(began).Seconds()
 }
@@ -120,6 +116,7 @@ func (s *storing) redeliver(admin *storing) time.Duration {
 	s.awaitHits(dead)
 	time.Sleep(time.Second)
 	s.upstream.behave(healthy)
-	_, took := admin.post("/dies/redeliver", 1, 1, false)
-	return took
+	began := time.Now()
+	admin.postOne("/dies/redeliver", nil, false)
+	return time.Since(began)
 }

@@ -125,7 +125,5 @@ func (o outbox) sendToHealthy() (sent int) {
 }
 
 func (o outbox) send(customer int, to string) {
-	if !o.succeeds(fmt.Sprintf("/?customer=%d&to=http://%s", customer, to), page, false) {
-		o.failed.Add(1)
-	}
+	o.postOne(fmt.Sprintf("/?customer=%d&to=http://%s", customer, to), page, false)
 }
