@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
@@ -31,6 +32,8 @@ type testFleet struct {
 	mu              sync.Mutex
 	holdings        map[fleet.Scope]map[string]fleet.Holding
 	exchanges       int
+	mostClaims      int // in one exchange
+	repeatedClaims  int // of one holder in one exchange
 	hits            []hitFrom
 	open, mostOpen  int
 	isAway, isStuck bool
@@ -109,7 +112,11 @@ func (m *member) Exchange(ctx context.Context, size fleet.Capacity, claims []fle
 			err = errors.New("away")
 		default:
 			f.exchanges++
-			for _, c := range claims {
+			f.mostClaims = max(f.mostClaims, len(claims))
+			for i, c := range claims {
+				if slices.ContainsFunc(claims[:i], func(earlier fleet.Claim) bool { return earlier.Holder == c.Holder }) {
+					f.repeatedClaims++
+				}
 				if f.holdings[c.Scope] == nil {
 					f.holdings[c.Scope] = map[string]fleet.Holding{}
 				}
@@ -326,6 +333,38 @@ func TestAFloodOfKeysDoesNotHoldUpAnotherKey(t *testing.T) {
 			assert.LessOrEqual(t, g.took, f.takes+2*f.roundTrip)
 		}
 		flood.Wait()
+	})
+}
+
+// slowFleetAfter returns one instance with a slow store, after it has sent a request for each of the keys.
+func slowFleetAfter(t *testing.T, gap time.Duration, keys []int) *testFleet {
+	f := newFleet(t, 1, transport.LimitConfig{Rate: 100, Period: time.Second, Keyed: true})
+	f.roundTrip = 100 * ms
+	spaced(len(keys), gap, func(i int) got {
+		return sendVia(f.instances[0].Transport, request(t.Context(), "GET", "http://"+host, nil), withKey(fmt.Sprint(keys[i])))
+	})
+	return f
+}
+
+func TestAFloodOfKeysMakesNoExchangeLargerThanItsBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := make([]int, 3000)
+		for i := range keys {
+			keys[i] = i % 500
+		}
+		f := slowFleetAfter(t, ms, keys)
+		f.change(func() { assert.Equal(t, 128, f.mostClaims, "64 urgent and 64 routine") })
+	})
+}
+
+func TestAClaimThatBecomesUrgentWhileItWaitsIsMadeOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		random, keys := rand.New(rand.NewPCG(1, 1)), make([]int, 3000)
+		for i := range keys {
+			keys[i] = random.IntN(20)
+		}
+		f := slowFleetAfter(t, 25*ms, keys)
+		f.change(func() { assert.Zero(t, f.repeatedClaims) })
 	})
 }
 

@@ -20,6 +20,16 @@ func TestAHolderThatFallsSilentMayHaveUsedEveryPlaceThatWasFree(t *testing.T) {
 	}
 }
 
+func TestSlotsAreRememberedAfterTheirGrantSinceAttemptsMayStillBeInFlight(t *testing.T) {
+	for _, c := range []struct {
+		slots        int
+		window, want time.Duration
+	}{{1, 0, time.Minute}, {1, time.Second, time.Minute}, {1, time.Hour, time.Hour}, {0, time.Second, time.Second}} {
+		h := Holding{Until: noon, Slots: Stake{Held: c.slots}}
+		assert.Equal(t, noon.Add(c.want), h.Expires(Capacity{Window: c.window}), c)
+	}
+}
+
 func TestAHoldingThatWasStoredKeepsItsMeaning(t *testing.T) {
 	var h Holding
 	require.NoError(t, json.Unmarshal([]byte(`{"upstream": "a:1", "key_hash": "ff", "at": "2026-01-01T12:00:00Z", "in_flight": 1,
